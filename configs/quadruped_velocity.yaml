@@ -1,0 +1,57 @@
+# The robot and the numbers of EmbodiChain/QuadrupedVelocity-v0.
+# A file that you pass as config= is laid over this one, so it needs only what differs.
+
+sim:
+  physics_dt: 0.005
+  # Left open, these come from the robot's file, or else are implicitfast, newton, pyramidal, 100 and 50.
+  integrator: null
+  solver: null
+  cone: null
+  iterations: null
+  ls_iterations: null
+substeps: 4
+max_episode_steps: 1000
+
+robot:
+  fpath: robots/quadruped.xml
+  joint_drive_props: {stiffness: 40, damping: 0.8}
+
+histories:
+  feet: {links: .*_foot}
+  body: {links: [trunk, .*_thigh]}
+
+actions:
+  legs: {scale: 0.5}
+
+commands:
+  velocity: {forward: [-1, 1], lateral: [-0.5, 0.5], yaw: [-1, 1], standing: 0.1, every: [5, 10]}
+
+observations:
+  policy:
+    terms:
+      angular_velocity: {noise: 0.2}
+      gravity: {noise: 0.05}
+      joint_positions: {noise: 0.01}
+      joint_velocities: {noise: 1.5}
+
+rewards:
+  track_linear_velocity: {weight: 1.5, params: {tolerance: 0.5}}
+  track_yaw_rate: {weight: 0.75, params: {tolerance: 0.5}}
+  feet_air_time: {weight: 5.0, params: {target: 0.1, minimum: 0.1, maximum: 0.4}}
+  feet_slip: {weight: -0.1}
+  vertical_velocity: {weight: -1.0}
+  roll_pitch_rate: {weight: -0.02}
+  tilt: {weight: -2.5}
+  joint_effort: {weight: -1e-4}
+  joint_deviation: {weight: -0.1}
+  joint_limits: {weight: -1.0}
+  action_rate: {weight: -0.02}
+  termination: {weight: -50.0}
+
+terminations:
+  body_contact: {params: {force: 1.0}}
+  tilted: {params: {degrees: 70}}
+
+events:
+  start_joints: {params: {offset: 0.1}}
+  push: {every: [5, 10], params: {speed: 0.5}}

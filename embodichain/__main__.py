@@ -1,0 +1,6 @@
+"""`python -m embodichain`."""
+
+from embodichain.cli import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""The simulation (`sim`) and the environments built on it (`gym`)."""

@@ -1,0 +1,33 @@
+"""Tasks as Gymnasium environments."""
+
+from embodichain.lab.gym import terms
+from embodichain.lab.gym.actions import (
+    ActionCfg,
+    EndEffectorDeltaActionCfg,
+    JointPositionActionCfg,
+    JointTorqueActionCfg,
+)
+from embodichain.lab.gym.cfg import EventCfg, HistoryCfg, ObservationGroupCfg, RewardCfg, TaskCfg, TermCfg
+from embodichain.lab.gym.commands import CommandCfg, VelocityCommandCfg
+from embodichain.lab.gym.numpy_view import to_numpy
+from embodichain.lab.gym.task_env import TaskEnv
+from embodichain.registry import register_env
+
+__all__ = [
+    "ActionCfg",
+    "CommandCfg",
+    "EndEffectorDeltaActionCfg",
+    "EventCfg",
+    "HistoryCfg",
+    "JointPositionActionCfg",
+    "JointTorqueActionCfg",
+    "ObservationGroupCfg",
+    "RewardCfg",
+    "TaskCfg",
+    "TaskEnv",
+    "TermCfg",
+    "VelocityCommandCfg",
+    "register_env",
+    "terms",
+    "to_numpy",
+]

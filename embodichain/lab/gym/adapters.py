@@ -1,0 +1,72 @@
+"""A `TaskEnv` behind Gymnasium's non-vector interface."""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from embodichain.lab.gym.task_env import TaskEnv
+
+
+class _Adapter(gym.Env[Any, Any]):
+    """Lends out the public attributes of `task_env`, such as `sim`, `robot` and `control_dt`."""
+
+    def __init__(self, task_env: TaskEnv) -> None:
+        self.task_env = task_env
+        self.metadata = task_env.metadata
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name == "task_env":
+            raise AttributeError(name)
+        return getattr(self.task_env, name)
+
+    def close(self) -> None:
+        self.task_env.close()
+
+
+class BatchedEnv(_Adapter):
+    """The whole batch as a `gymnasium.Env`: tensors in and out, exactly as in `TaskEnv`."""
+
+    def __init__(self, task_env: TaskEnv) -> None:
+        super().__init__(task_env)
+        self.action_space, self.observation_space = task_env.action_space, task_env.observation_space
+
+    def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
+        result = self.task_env.reset(seed=seed, options=options)
+        super().reset(seed=seed if isinstance(seed, int) else None)
+        return result
+
+    def step(self, action: Any) -> Any:
+        return self.task_env.step(action)
+
+
+class SingleEnv(_Adapter):
+    """One plain env in numpy. `info["log"]` has each reward term's sum at an episode's last step."""
+
+    def __init__(self, task_env: TaskEnv) -> None:
+        super().__init__(task_env)
+        self.metadata = {"render_modes": []}
+        self.action_space, self.observation_space = (
+            task_env.single_action_space,
+            task_env.single_observation_space,
+        )
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        obs, info = self.task_env.reset(seed=seed, options=options)
+        super().reset(seed=None if seed is None else int(seed))
+        return _first_row(obs), info
+
+    def step(self, action: Any) -> Any:
+        if np.shape(action) != self.action_space.shape:
+            raise ValueError(f"the action must have shape {self.action_space.shape}, got {np.shape(action)}")
+        obs, reward, terminated, truncated, batch_info = self.task_env.step(np.asarray(action)[None])
+        info: dict[str, Any] = {"diverged": bool(batch_info["diverged"])}
+        if batch_info["_log"]:
+            info["log"] = {name: float(total) for name, total in batch_info["log"].items()}
+        return _first_row(obs), float(reward), bool(terminated), bool(truncated), info
+
+
+def _first_row(batch: Any) -> Any:
+    if hasattr(batch, "items"):
+        return {key: _first_row(value) for key, value in batch.items()}
+    return batch.numpy(force=True)[0, ...]

@@ -1,0 +1,93 @@
+"""The description of a task."""
+
+from typing import Any, ClassVar
+
+from embodichain.lab.gym.actions import ActionCfg
+from embodichain.lab.gym.commands import CommandCfg
+from embodichain.lab.sim.cfg import ArticulationCfg, RigidObjectCfg, RobotCfg, SimulationManagerCfg
+from embodichain.lab.sim.sensors import SensorCfg
+from embodichain.utils import MISSING, Config, configclass
+from embodichain.utils.field_types import Count, Function, NonNegative, Period
+
+
+@configclass
+class TermCfg(Config):
+    """`func(env, **params)`, or a class with that `__call__` and a `reset(env_ids)` if it has state.
+
+    A class's constructor is given `env` and those of `params` that it names.
+    """
+
+    func: Function = MISSING
+    params: dict[str, Any] = {}
+    noise: NonNegative = 0.0
+    """Observations only: the half-width of uniform noise, added before `scale`."""
+    scale: float = 1.0
+    """Observations only."""
+    time_out: bool = False
+    """Terminations only: report the end as `truncated`, not as `terminated`."""
+
+
+@configclass
+class RewardCfg(Config):
+    """A term that returns (B,), which is multiplied by `weight` and by `control_dt`."""
+
+    func: Function = MISSING
+    weight: float = 1.0
+    params: dict[str, Any] = {}
+
+
+@configclass
+class EventCfg(Config):
+    """A term `func(env, env_ids, **params)` that changes some envs."""
+
+    func: Function = MISSING
+    every: Period | None = None
+    """The shortest and longest wait in seconds, drawn per env. None runs the event at each reset."""
+    params: dict[str, Any] = {}
+
+
+@configclass
+class ObservationGroupCfg(Config):
+    """Terms joined into one vector; with a `history`, that many steps' vectors, oldest first."""
+
+    terms: dict[str, TermCfg] = {}
+    history: Count = 1
+
+
+@configclass
+class HistoryCfg(Config):
+    """A `ContactHistory` on an asset's links, or on a rigid object."""
+
+    sensor: str = MISSING
+    asset: str = MISSING
+    links: str | list[str] | None = None
+    """Names or regular expressions. None is the whole asset."""
+    against: str | list[str] | None = None
+    """Uids, "uid/link" patterns, or "static" for all that is fixed to the world. None is anything."""
+    force_threshold: NonNegative = 0.0
+
+
+@configclass(kw_only=True)
+class TaskCfg(Config):
+    """A scene, and the terms that make a learning problem of it."""
+
+    merged_by_uid: ClassVar[tuple[str, ...]] = ("sensor",)
+
+    sim: SimulationManagerCfg = SimulationManagerCfg()
+    substeps: Count = 4
+    max_episode_steps: Count | None = 1000
+    robot: RobotCfg | None = None
+    articulation: list[ArticulationCfg] = []
+    rigid_object: list[RigidObjectCfg] = []
+    sensor: list[SensorCfg] = []
+    observed_sensors: list[str] = []
+    """The uids of the sensors whose data goes into `obs["sensor", uid]`."""
+    histories: dict[str, HistoryCfg] = {}
+    actions: dict[str, ActionCfg] = {}
+    commands: dict[str, CommandCfg] = {}
+    observations: dict[str, ObservationGroupCfg] = {}
+    rewards: dict[str, RewardCfg] = {}
+    terminations: dict[str, TermCfg] = {}
+    events: dict[str, EventCfg] = {}
+    curriculum: dict[str, TermCfg] = {}
+    """Terms `func(env, env_ids, **params)` that see the ended envs just before their reset."""

@@ -1,0 +1,84 @@
+"""What happens to envs at resets and on timers: curriculum, events and new commands."""
+
+import functools
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+from embodichain.lab.gym.cfg import EventCfg, TermCfg
+from embodichain.lab.gym.commands import CommandCfg
+from embodichain.lab.gym.term import Term, config_path
+
+if TYPE_CHECKING:
+    from embodichain.lab.gym.task_env import TaskEnv
+
+Effect = Callable[[Tensor], object]
+
+
+class Events:
+    """Runs each effect on just the envs that it is due in. It creates `env.commands`."""
+
+    def __init__(self, env: "TaskEnv") -> None:
+        self._env = env
+        self.terms: list[Term] = []
+        everyone = torch.arange(env.num_envs, device=env.device)
+        commands: list[tuple[Effect, tuple[float, float] | None]] = []
+        for name, command in env.cfg.commands.items():
+            with config_path("commands", name):
+                env.commands[name] = command.sample(env, everyone).clone()
+            commands.append((functools.partial(self._resample, name, command), command.every))
+        events = [(self._effect("events", name, cfg), cfg.every) for name, cfg in env.cfg.events.items()]
+
+        self._curriculum = [self._effect("curriculum", name, cfg) for name, cfg in env.cfg.curriculum.items()]
+        self._at_reset = [effect for effect, every in events if every is None] + [
+            effect for effect, _ in commands
+        ]
+        self._timed = [(effect, every) for effect, every in commands + events if every is not None]
+        # Waits are in steps. Half a step less rounds them to the nearest.
+        self._shortest, self._longest = (
+            tuple(every[end] / env.control_dt - 0.5 for _, every in self._timed) for end in range(2)
+        )
+        self._now = 0
+        self._deadlines = torch.zeros(env.num_envs, len(self._timed), dtype=torch.int64, device=env.device)
+
+    def run_curriculum(self, env_ids: Tensor) -> None:
+        """Let the curriculum see some envs as their episodes ended."""
+        for effect in self._curriculum:
+            effect(env_ids)
+
+    def reset(self, env_ids: Tensor) -> None:
+        """Run the reset events, draw commands and wind the timers of some envs."""
+        for effect in self._at_reset:
+            effect(env_ids)
+        if self._timed:
+            self._deadlines[env_ids] = self._after(
+                self._env.rng.uniform(self._shortest, self._longest, None, env_ids)
+            )
+
+    def tick(self) -> None:
+        """Count one step."""
+        self._now += 1
+
+    def run_due(self) -> None:
+        """Run the effects whose timers have run out, and wind those again."""
+        envs, timers = (self._deadlines <= self._now).nonzero(as_tuple=True)
+        due = sorted(set(timers.tolist()))
+        for timer in due:
+            env_ids = envs if len(due) == 1 else envs[timers == timer]
+            self._timed[timer][0](env_ids)
+            waits = self._env.rng.uniform(self._shortest[timer], self._longest[timer], None, env_ids)
+            self._deadlines.select(1, timer).index_copy_(0, env_ids, self._after(waits))
+
+    def _after(self, waits: Tensor) -> Tensor:
+        return waits.long().add_(self._now + 1)
+
+    def _resample(self, name: str, cfg: CommandCfg, env_ids: Tensor) -> None:
+        self._env.commands[name].index_copy_(0, env_ids, cfg.sample(self._env, env_ids))
+
+    def _effect(self, section: str, name: str, cfg: EventCfg | TermCfg) -> Effect:
+        with config_path(section, name):
+            self.terms.append(Term(self._env, cfg))
+            self.terms[-1].check_arguments("env_ids")
+        return self.terms[-1].call

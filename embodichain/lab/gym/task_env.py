@@ -1,0 +1,262 @@
+"""The vector env: one simulation, stepped under a task's terms."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from gymnasium.error import ResetNeeded
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space
+from tensordict import TensorDict
+from torch import Tensor
+
+from embodichain.lab.gym.actions import Action
+from embodichain.lab.gym.cfg import TaskCfg
+from embodichain.lab.gym.events import Events
+from embodichain.lab.gym.observations import Observations
+from embodichain.lab.gym.outcomes import Rewards, Terminations
+from embodichain.lab.gym.rng import EnvRandom
+from embodichain.lab.gym.task_scene import add_history, populate
+from embodichain.lab.gym.term import config_path
+from embodichain.lab.sim import Robot, SimulationManager
+from embodichain.utils.cores import SerialTorch
+from embodichain.utils.names import NamedTable, lookup, unknown
+from embodichain.utils.tensors import as_tensor, checked_ids
+
+Seeds = int | Sequence[int | None] | None
+
+
+class TaskEnv(VectorEnv[Any, Any, Any]):
+    """B envs of one task. Whatever `reset` and `step` return belongs to the caller.
+
+    Attributes that terms read:
+        sim, robot, control_dt, rng: the world, the seconds in one step, and a random stream per env.
+        histories, commands: each `ContactHistory`, and each command (B, D), by its name in the config.
+        action, last_action: (B, A), as clamped, of this step and of the one before; 0 after a reset.
+        terminated, truncated: (B,), this step's flags, set before the rewards are computed.
+        episode_length_buf: (B,), the steps since each env's reset.
+    """
+
+    def __init__(self, cfg: TaskCfg, autoreset_mode: AutoresetMode | str = AutoresetMode.SAME_STEP) -> None:
+        cfg.validate()
+        self.cfg = cfg.copy()
+        modes = {name: mode for mode in AutoresetMode for name in (mode.name, mode.name.lower(), mode.value)}
+        self._mode = lookup("autoreset_mode", getattr(autoreset_mode, "value", autoreset_mode), modes)
+        self.control_dt = cfg.sim.physics_dt * cfg.substeps
+        self.max_episode_steps = cfg.max_episode_steps
+        self.metadata = {"autoreset_mode": self._mode, "render_modes": []}
+        self.sim = SimulationManager(cfg.sim)
+        self.num_envs, self.device = self.sim.num_envs, self.sim.device
+        try:
+            with torch.inference_mode(False):
+                self._build(self.cfg)
+        except BaseException:
+            self.sim.close()
+            raise
+        self._has_started = False
+
+    def _build(self, cfg: TaskCfg) -> None:
+        def per_env(dtype: torch.dtype, *shape: int) -> Tensor:
+            return torch.zeros(self.num_envs, *shape, dtype=dtype, device=self.device)
+
+        self._robot = populate(self.sim, cfg)
+        self.histories = NamedTable(
+            "history", {name: add_history(self.sim, name, x) for name, x in cfg.histories.items()}
+        )
+        self.commands: NamedTable[Tensor] = NamedTable("command", {})
+        self.rng = EnvRandom(self.num_envs, self.device)
+        self.terminated, self.truncated, self._awaits_reset = (per_env(torch.bool) for _ in range(3))
+        self.episode_length_buf = per_env(torch.int64)
+
+        self._actions: list[Action] = []
+        for name, action_cfg in cfg.actions.items():
+            with config_path("actions", name):
+                self._actions.append(action_cfg.build(self))
+        sizes = [action.size for action in self._actions]
+        limits = np.repeat([action.limit for action in cfg.actions.values()], sizes).astype(np.float32)
+        self._action_bounds = as_tensor(-limits, self.device), as_tensor(limits, self.device)
+        self.action, self.last_action = (
+            per_env(torch.float32, len(limits)),
+            per_env(torch.float32, len(limits)),
+        )
+        self._substep_hooks = [action.before_substep for action in self._actions if action.before_substep]
+
+        self._events = Events(self)
+        self._terminations, self._rewards, self._observations = (
+            Terminations(self),
+            Rewards(self),
+            Observations(self),
+        )
+        sections = self._events, self._terminations, self._rewards, self._observations
+        self._stateful = [
+            term.stateful for section in sections for term in section.terms if term.stateful is not None
+        ]
+
+        self.single_action_space = spaces.Box(-limits, limits)
+        self.single_observation_space = self._observations.space
+        self.action_space = batch_space(self.single_action_space, self.num_envs)
+        self.observation_space = batch_space(self.single_observation_space, self.num_envs)
+
+    @property
+    def robot(self) -> Robot:
+        """The robot of `cfg.robot`."""
+        if self._robot is None:
+            raise ValueError("this task has no robot")
+        return self._robot
+
+    def reset(
+        self, *, seed: Seeds = None, options: dict[str, Any] | None = None
+    ) -> tuple[TensorDict, dict[str, Any]]:
+        """Start new episodes: in all envs, or in those of the boolean `options["reset_mask"]`.
+
+        Env i takes `seed + i`, or `seed[i]` of a list, in which None leaves a stream running.
+        """
+        self._check_open()
+        env_ids = self._reset_selection(options or {})
+        seeds = _seed_list(seed, self.num_envs)
+        seeded = {env: own for env in env_ids.tolist() if (own := seeds[env]) is not None}
+        super().reset(seed=seeds[0])
+        with SerialTorch():
+            self.rng.seed(list(seeded.values()), list(seeded))
+            self._restart(env_ids)
+            self._has_started = True
+            return self._observations.restart(env_ids), {}
+
+    def step(self, actions: Tensor | np.ndarray) -> tuple[TensorDict, Tensor, Tensor, Tensor, dict[str, Any]]:
+        """Take one control step with actions (B, A).
+
+        Terminations, rewards and final observations see the state that the physics reached. Then ended
+        envs are reset, commands and events run, and the observation is taken.
+
+        `info["log"]` has each reward term's episode sum (B,), complete where `info["_log"]` is true.
+        `info["diverged"]` marks envs that a NaN ended. Under SAME_STEP, `info["final_obs"]` is valid
+        where `info["_final_obs"]` is true.
+        """
+        self._check_open()
+        if not self._has_started:
+            raise ResetNeeded("call reset() before step()")
+        actions = as_tensor(actions, self.device, torch.float32)
+        if actions.shape != self.action.shape:
+            raise ValueError(
+                f"actions must have shape {tuple(self.action.shape)}, got {tuple(actions.shape)}"
+            )
+        with SerialTorch():
+            waiting = self._awaits_reset.clone() if self._mode is AutoresetMode.NEXT_STEP else None
+            diverged = self._simulate(
+                actions if waiting is None else actions.masked_fill(waiting[:, None], 0)
+            )
+            reward = self._judge(diverged, waiting)
+            terminated, truncated = self.terminated.clone(), self.truncated.clone()
+            ended = terminated | truncated
+            info: dict[str, Any] = {"log": self._rewards.episode_sums(), "_log": ended}
+            info["diverged"] = torch.zeros_like(ended) if diverged is None else diverged
+
+            restarted = None
+            if self._mode is AutoresetMode.SAME_STEP:
+                restarted = _ids_if_any(ended)
+                info["final_obs"] = (
+                    self._observations.zeros() if restarted is None else self._observations.peek()
+                )
+                info["_final_obs"] = ended.clone()
+            elif waiting is not None:
+                restarted = _ids_if_any(waiting)
+                self._awaits_reset.copy_(ended)
+            if restarted is not None:
+                self._restart(restarted)
+            self._events.run_due()
+            return self._observations.observe(restarted), reward, terminated, truncated, info
+
+    def apply_actions(self, actions: Tensor) -> None:
+        """Turn actions (B, A) into controls, without stepping."""
+        first = 0
+        for action in self._actions:
+            action.apply(actions.narrow(1, first, action.size))
+            first += action.size
+
+    def close_extras(self, **kwargs: Any) -> None:
+        self.sim.close()
+
+    def _simulate(self, actions: Tensor) -> Tensor | None:
+        """Run the physics of one step. Returns the mask of the envs that diverged, if any did."""
+        broken = None
+        if not math.isfinite(actions.sum()) and (rows := ~actions.isfinite().all(1)).any():
+            broken, actions = rows, actions.masked_fill(rows[:, None], 0)
+        self.last_action.copy_(self.action)
+        torch.clamp(actions, *self._action_bounds, out=self.action)
+        self.apply_actions(self.action)
+        self.sim.update(self.cfg.substeps, self._before_substep if self._substep_hooks else None)
+        self.episode_length_buf.add_(1)
+        self._events.tick()
+        if broken is not None:
+            self.sim.warn_of_divergence(broken)
+        return _either(broken, self.sim.last_diverged)
+
+    def _before_substep(self, substep: int) -> None:
+        for hook in self._substep_hooks:
+            hook(substep)
+
+    def _judge(self, diverged: Tensor | None, waiting: Tensor | None) -> Tensor:
+        """Set the flags and return the reward. The step of an env that waited for its reset does not count."""
+        self._terminations.evaluate()
+        if diverged is not None:
+            self.terminated.logical_or_(diverged)
+        if waiting is not None:
+            self.terminated.masked_fill_(waiting, False)
+            self.truncated.masked_fill_(waiting, False)
+        return self._rewards.evaluate(unpaid=_either(diverged, waiting))
+
+    def _restart(self, env_ids: Tensor) -> None:
+        if self._has_started:
+            self._events.run_curriculum(env_ids)
+        self.sim.reset(env_ids)
+        flags = self.terminated, self.truncated, self._awaits_reset
+        for buffer in (self.action, self.last_action, self.episode_length_buf, *flags):
+            buffer.index_fill_(0, env_ids, 0)
+        self._rewards.reset(env_ids)
+        self._events.reset(env_ids)
+        for term in self._stateful:
+            term.reset(env_ids)
+
+    def _reset_selection(self, options: Mapping[str, Any]) -> Tensor:
+        everyone = torch.arange(self.num_envs, device=self.device)
+        for key in options.keys() - {"reset_mask"}:
+            raise ValueError(unknown("reset option", key, ["reset_mask"]))
+        if "reset_mask" not in options:
+            return everyone
+        mask = as_tensor(options["reset_mask"], self.device)
+        if mask.dtype != torch.bool:
+            raise ValueError(f"reset_mask must be boolean, got {mask.dtype}")
+        env_ids = everyone[checked_ids(mask, self.num_envs, self.device, "reset_mask")]
+        if not self._has_started and len(env_ids) < self.num_envs:
+            raise ResetNeeded("the first reset() must cover every env")
+        return env_ids
+
+    def _check_open(self) -> None:
+        if self.closed:
+            raise RuntimeError("this env is closed")
+
+
+def _either(first: Tensor | None, second: Tensor | None) -> Tensor | None:
+    if first is None or second is None:
+        return first if second is None else second.clone()
+    return first | second
+
+
+def _ids_if_any(mask: Tensor) -> Tensor | None:
+    (ids,) = mask.nonzero(as_tuple=True)
+    return ids if ids.shape[0] else None
+
+
+def _seed_list(seed: Seeds, num_envs: int) -> list[int | None]:
+    given: Any = seed.tolist() if isinstance(seed, np.ndarray | np.integer | Tensor) else seed
+    if given is None or isinstance(given, int):
+        given = [None] * num_envs if given is None else range(given, given + num_envs)
+    is_list = isinstance(given, Sequence) and len(given) == num_envs
+    if not is_list or not all(x is None or (isinstance(x, int | np.integer) and x >= 0) for x in given):
+        raise ValueError(
+            f"seed must be a whole number from 0 up, or a list of {num_envs} of them; got {seed!r:.80}"
+        )
+    return [None if x is None else int(x) for x in given]

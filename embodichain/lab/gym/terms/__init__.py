@@ -1,0 +1,62 @@
+"""Ready-made terms. In YAML, `terms.push` is "embodichain.lab.gym.terms:push"."""
+
+from embodichain.lab.gym.terms.events import push, randomize_joints, randomize_root
+from embodichain.lab.gym.terms.observations import (
+    air_time,
+    base_angular_velocity,
+    base_height,
+    base_linear_velocity,
+    command,
+    contact_forces,
+    in_contact,
+    joint_positions,
+    joint_velocities,
+    latest_action,
+    projected_gravity,
+)
+from embodichain.lab.gym.terms.rewards import (
+    FeetAirTime,
+    FeetSlip,
+    JointLimits,
+    action_rate,
+    joint_deviation,
+    joint_effort,
+    roll_pitch_rate,
+    termination,
+    tilt,
+    track_linear_velocity,
+    track_yaw_rate,
+    vertical_velocity,
+)
+from embodichain.lab.gym.terms.terminations import tilted, touched
+
+__all__ = [
+    "FeetAirTime",
+    "FeetSlip",
+    "JointLimits",
+    "action_rate",
+    "air_time",
+    "base_angular_velocity",
+    "base_height",
+    "base_linear_velocity",
+    "command",
+    "contact_forces",
+    "in_contact",
+    "joint_deviation",
+    "joint_effort",
+    "joint_positions",
+    "joint_velocities",
+    "latest_action",
+    "projected_gravity",
+    "push",
+    "randomize_joints",
+    "randomize_root",
+    "roll_pitch_rate",
+    "termination",
+    "tilt",
+    "tilted",
+    "touched",
+    "track_linear_velocity",
+    "track_yaw_rate",
+    "vertical_velocity",
+]

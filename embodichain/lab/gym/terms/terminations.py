@@ -1,0 +1,17 @@
+"""Termination terms, each (B,) bool."""
+
+import math
+
+from torch import Tensor
+
+from embodichain.lab.gym.task_env import TaskEnv
+
+
+def tilted(env: TaskEnv, degrees: float = 70.0) -> Tensor:
+    """The base leans further than this from upright."""
+    return env.robot.get_projected_gravity()[:, 2] > -math.cos(math.radians(degrees))
+
+
+def touched(env: TaskEnv, history: str, force: float = 1.0) -> Tensor:
+    """A body of the history was pushed with more than `force` newtons in any substep of this step."""
+    return (env.histories[history].peak_force.norm(dim=2) > force).any(1)

@@ -1,0 +1,227 @@
+"""Jointed assets. J counts the hinge and slide joints, C the controls, and L the links asked for."""
+
+from typing import TYPE_CHECKING
+
+import mujoco
+import numpy as np
+import torch
+from torch import Tensor
+
+from embodichain.lab.sim.assets.asset import Asset
+from embodichain.lab.sim.cfg import ArticulationCfg
+from embodichain.lab.sim.scene import Part, drives
+from embodichain.utils.names import Patterns, as_list, lookup, match
+from embodichain.utils.rotations import pose_to_matrix
+from embodichain.utils.tensors import Ids, Index, as_index, as_tensor, checked_ids, count, put, take
+
+if TYPE_CHECKING:
+    from embodichain.lab.sim.manager import SimulationManager
+
+
+class Articulation(Asset):
+    """Links and joints from a file. Free and ball joints move, but are read through their links' poses."""
+
+    def __init__(self, cfg: ArticulationCfg, part: Part, sim: "SimulationManager") -> None:
+        super().__init__(cfg, part, sim)
+        model, joints = part.model, drives.scalar_joints(part.model)
+        self.link_names = list(self.body_ids)
+        self.joint_names = [model.joint(joint).name for joint in joints]
+        self.mask_ids = {name: body + 1 for name, body in self.body_ids.items()}
+        """Each link's id in `sim.mask_labels`."""
+
+        self._actuators = np.repeat(np.arange(model.nactuator), model.actuator_ctrlnum)
+        self.control_names = [
+            model.actuator(a).name
+            + (f"[{i - model.actuator_ctrladr[a]}]" if model.actuator_ctrlnum[a] > 1 else "")
+            for i, a in enumerate(self._actuators)
+        ]
+        self.control_joints = [
+            model.joint(joint).name if joint in joints else None
+            for joint in drives.actuated_joints(model)[self._actuators]
+        ]
+        """For each control, the joint that it acts on directly, if any."""
+        self.control_types = drives.control_types(model)[self._actuators].tolist()
+        """For each control: "position", "effort" or "other"."""
+
+        self._columns = {
+            "qpos": as_index(self._first["nq"] + model.jnt_qposadr[joints], self.device),
+            "qvel": as_index(self._first["nv"] + model.jnt_dofadr[joints], self.device),
+            "ctrl": slice(self._first["nu"], self._first["nu"] + model.nu),
+        }
+        self._default_qpos = self._floats(part.start["qpos"][model.jnt_qposadr[joints]])
+        self._default_control = self._floats(part.start["ctrl"])
+        self._qpos_limits = self._limits(model.jnt_limited, model.jnt_range)[joints.tolist()]
+        self._control_limits = self._limits(model.actuator_ctrllimited, model.actuator_ctrlrange)
+        self._effort_limits = self._floats(drives.effort_limits(model)[joints])
+        self._frame_cache: dict[tuple[str, ...], Index] = {}
+        self._frame_cache_model: mujoco.MjModel | None = None
+
+    @property
+    def default_qpos(self) -> Tensor:
+        """The joint positions that a reset restores, (J,)."""
+        return self._default_qpos.clone()
+
+    @property
+    def default_control(self) -> Tensor:
+        """The controls that a reset restores, (C,)."""
+        return self._default_control.clone()
+
+    @property
+    def qpos_limits(self) -> Tensor:
+        """Each joint's lowest and highest position (J, 2), infinite where it has none."""
+        return self._qpos_limits.clone()
+
+    @property
+    def control_limits(self) -> Tensor:
+        """The range (C, 2) that each control is clamped to, infinite where it has none."""
+        return self._control_limits.clone()
+
+    @property
+    def effort_limits(self) -> Tensor:
+        """The largest force or torque (J,) that each joint's drive applies, infinite where it has none."""
+        return self._effort_limits.clone()
+
+    def find_joints(self, patterns: Patterns) -> list[int]:
+        """Indices into `joint_names` of the joints that regular expressions match in full."""
+        return match("joint", patterns, self.joint_names)
+
+    def find_links(self, patterns: Patterns) -> list[int]:
+        """Indices into `link_names` of the links that regular expressions match in full."""
+        return match("link", patterns, self.link_names)
+
+    def get_qpos(self) -> Tensor:
+        """Joint positions (B, J), in radians or metres."""
+        return take(self.sim.world.backend.state("qpos"), self._columns["qpos"])
+
+    def get_qvel(self) -> Tensor:
+        """Joint velocities (B, J)."""
+        return take(self.sim.world.backend.state("qvel"), self._columns["qvel"])
+
+    def get_qacc(self) -> Tensor:
+        """Joint accelerations (B, J) under the present controls. It costs about one substep."""
+        return take(self.sim.world.backend.accelerations(), self._columns["qvel"])
+
+    def get_qf(self) -> Tensor:
+        """The drives' efforts (B, J) under the present controls, in N m or N."""
+        return take(self.sim.world.backend.actuator_forces(), self._columns["qvel"])
+
+    def get_control(self) -> Tensor:
+        """The controls (B, C), as they were set."""
+        return take(self.sim.world.backend.state("ctrl"), self._columns["ctrl"])
+
+    def set_qpos(self, values: Tensor, joint_ids: Ids = None, env_ids: Ids = None) -> None:
+        """Move joints to (N, joints). The drives' targets stay."""
+        self._write("qpos", values, joint_ids, env_ids)
+
+    def set_qvel(self, values: Tensor, joint_ids: Ids = None, env_ids: Ids = None) -> None:
+        """Set joint velocities (N, joints)."""
+        self._write("qvel", values, joint_ids, env_ids)
+
+    def set_control(self, values: Tensor, control_ids: Ids = None, env_ids: Ids = None) -> None:
+        """Set controls (N, controls), which hold until they are set again or reset."""
+        self._write("ctrl", values, control_ids, env_ids)
+
+    def get_link_pose(self, names: Patterns, to_matrix: bool = False) -> Tensor:
+        """Arena-frame poses of links or sites: (B, 7) for one name, (B, L, 7) for a list; or 4x4 each."""
+        poses = self._of_frames(self.sim.world.backend.frames()[0], names)
+        return pose_to_matrix(poses) if to_matrix else poses
+
+    def get_link_velocity(self, names: Patterns) -> Tensor:
+        """Velocities of links or sites, (B, 6) or (B, L, 6): linear then angular, at the origin, in arena axes."""
+        return self._of_frames(self.sim.world.backend.frames()[1], names)
+
+    def get_jacobian(self, name: str) -> Tensor:
+        """The matrix (B, 6, J) that takes `get_qvel` to a link's or site's velocity while the root is still."""
+        jacobian = self.sim.world.backend.jacobian(self._frame_id(name))
+        return jacobian[..., self._columns["qvel"]].to(torch.float32, copy=True)
+
+    def get_mass(self, links: Patterns | None = None) -> Tensor:
+        """The masses (B, L) of the links that regular expressions match, or of all."""
+        return self._masses(self._bodies(links)[0])
+
+    def set_mass(self, mass: Tensor | float, links: Patterns | None = None, env_ids: Ids = None) -> None:
+        """Set masses (N, L). Inertias scale with them."""
+        envs, (bodies, size) = self._envs(env_ids), self._bodies(links)
+        self.sim.world.set_mass(bodies, envs, self._parameter_rows("mass", mass, envs, size, positive=True))
+
+    def set_friction(
+        self, friction: Tensor | float, links: Patterns | None = None, env_ids: Ids = None
+    ) -> None:
+        """Set sliding frictions (N, L)."""
+        envs, (bodies, size) = self._envs(env_ids), self._bodies(links)
+        self.sim.world.set_friction(bodies, envs, self._parameter_rows("friction", friction, envs, size))
+
+    def set_gains(
+        self,
+        stiffness: Tensor | float | None = None,
+        damping: Tensor | float | None = None,
+        control_ids: Ids = None,
+        env_ids: Ids = None,
+    ) -> None:
+        """Set either or both gains (N, controls) of position drives."""
+        envs, world, model = self._envs(env_ids), self.sim.world, self._part.model
+        chosen = checked_ids(control_ids, len(self.control_names), torch.device("cpu"), "control_ids")
+        controls = torch.arange(len(self.control_names))[chosen].tolist()
+        if others := [self.control_names[i] for i in controls if self.control_types[i] != "position"]:
+            raise ValueError(f"only position drives have gains to set, and {others} are not")
+        gains = {"stiffness": stiffness, "damping": damping}
+        rows = {
+            name: self._parameter_rows(name, x, envs, len(controls))
+            for name, x in gains.items()
+            if x is not None
+        }
+        local = self._actuators[controls]
+        actuators = as_index(self._first["nactuator"] + local, self.device)
+        gain, bias = world.parameter("actuator_gainprm"), world.parameter("actuator_biasprm")
+        if "stiffness" in rows:
+            # The three terms scale together, which keeps the units of a gripper's control.
+            nominal = np.c_[model.actuator_gainprm[local, 0], model.actuator_biasprm[local, :2]]
+            per_stiffness = as_tensor(nominal / -nominal[:, 2:], self.device, gain.dtype)
+            for field, factor in zip(
+                (gain[..., 0], bias[..., 0], bias[..., 1]), per_stiffness.T, strict=True
+            ):
+                put(field, envs, actuators, rows["stiffness"] * factor)
+        if "damping" in rows:
+            put(bias[..., 2], envs, actuators, -rows["damping"])
+        world.changed(envs, moved=False)
+
+    def _write(self, field: str, values: Tensor, ids: Ids, env_ids: Ids) -> None:
+        envs, world, columns = self._envs(env_ids), self.sim.world, self._columns[field]
+        kind, size = (
+            ("control", len(self.control_names)) if field == "ctrl" else ("joint", len(self.joint_names))
+        )
+        if ids is not None:
+            chosen = checked_ids(ids, size, self.device, f"{kind}_ids")
+            width = world.backend.state(field).shape[1]
+            columns, size = torch.arange(width, device=self.device)[columns][chosen], count(chosen, size)
+        world.write(
+            field, envs, columns, self._rows(f"{kind} values", values, envs, size), moved=field != "ctrl"
+        )
+
+    def _of_frames(self, table: Tensor, names: Patterns) -> Tensor:
+        if self._frame_cache_model is not self.sim.world.model:  # Sites are renumbered as the scene grows.
+            self._frame_cache, self._frame_cache_model = {}, self.sim.world.model
+        key = tuple(as_list(names))
+        if key not in self._frame_cache:
+            self._frame_cache[key] = as_index([self._frame_id(name) for name in key], self.device)
+        values = take(table, self._frame_cache[key])
+        return values[:, 0] if isinstance(names, str) else values
+
+    def _frame_id(self, name: str) -> int:
+        """The index in `Backend.frames` of a link, or else of a site."""
+        if name in self.body_ids:
+            return self.body_ids[name]
+        model, own = self.sim.world.model, self._part.model
+        sites = [site for index in range(own.nsite) if (site := own.site(index).name)]
+        frames = {site: model.nbody + model.site(f"{self.uid}/{site}").id for site in sites}
+        return lookup(f"link or site of {self.uid!r}:", name, frames | self.body_ids)
+
+    def _floats(self, values: np.ndarray) -> Tensor:
+        return as_tensor(values, self.device, torch.float32)
+
+    def _limits(self, limited: np.ndarray, ranges: np.ndarray) -> Tensor:
+        return self._floats(np.where(limited[:, None], ranges, (-np.inf, np.inf)))
+
+
+class Robot(Articulation):
+    """An articulation that a policy controls."""

@@ -1,0 +1,100 @@
+"""Configs of the simulation and its assets."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from embodichain.lab.sim.shapes import ShapeCfg
+from embodichain.utils import MISSING, Config, configclass
+from embodichain.utils.field_types import Count, FilePath, Fraction, NonNegative, Positive, Transform, Vec3
+
+PerJoint = NonNegative | dict[str, NonNegative] | None
+
+
+@configclass
+class SimulationManagerCfg(Config):
+    """The batch, the ground and the solver. An option left at None comes from a robot's file, or is ours."""
+
+    num_envs: Count = 1
+    physics_dt: Positive = 0.005
+    device: Annotated[str, BeforeValidator(str)] = "cpu"
+    backend: Literal["auto", "mujoco", "warp", "mjx"] = "auto"
+    num_threads: Count | None = None
+    """None uses every core that the process may use."""
+    gravity: Vec3 | None = None
+    ground: bool = True
+    ground_friction: NonNegative | None = None
+    """None takes the friction of whatever touches the ground."""
+    integrator: Literal["implicitfast", "implicit", "euler", "discrete"] | None = None
+    solver: Literal["newton", "cg", "pgs"] | None = None
+    iterations: Count | None = None
+    ls_iterations: Count | None = None
+    noslip_iterations: Annotated[int, Field(ge=0)] | None = None
+    tolerance: NonNegative | None = None
+    cone: Literal["pyramidal", "elliptic"] | None = None
+    impratio: Positive | None = None
+    solver_memory_mb: Positive = 64
+    """Each thread's room for contacts and constraints."""
+
+
+@configclass(kw_only=True)
+class EntityCfg(Config):
+    """A name and an initial pose in the arena frame."""
+
+    uid: str | None = None
+    """None lets the manager choose one."""
+    init_pos: Any = (0.0, 0.0, 0.0)
+    init_rot: Any = (0.0, 0.0, 0.0)
+    """Roll, pitch and yaw in degrees, about fixed axes."""
+    init_local_pose: Transform | None = None
+    """A 4x4 transform that overrides `init_pos` and `init_rot`."""
+
+
+@configclass(kw_only=True)
+class RigidObjectCfg(EntityCfg):
+    """One body. Physics moves a dynamic one; only `set_local_pose` moves a kinematic or a static one."""
+
+    init_pos: Vec3 = (0.0, 0.0, 0.0)
+    init_rot: Vec3 = (0.0, 0.0, 0.0)
+    shape: ShapeCfg = MISSING
+    mass: Positive = 1.0
+    friction: NonNegative | None = None
+    """None is 1 for a dynamic object; the others then take the friction of what touches them."""
+    rgba: tuple[Fraction, Fraction, Fraction, Fraction] | None = None
+    texture: FilePath | None = None
+    """A PNG file."""
+    body_type: Literal["dynamic", "kinematic", "static"] = "dynamic"
+
+
+@configclass
+class JointDrivePropertiesCfg(Config):
+    """Drives that replace a file's actuators. A value is one number, or a number per regular expression.
+
+    A position drive applies `stiffness * (control - qpos) - damping * qvel`, a velocity drive
+    `damping * (control - qvel)`, and an effort drive `control`.
+    """
+
+    stiffness: PerJoint = None
+    damping: PerJoint = None
+    max_effort: Positive | dict[str, Positive] | None = None
+    """None keeps the limit of the file's joint or actuator."""
+    armature: PerJoint = None
+    drive_type: Literal["position", "velocity", "effort"] = "position"
+
+
+@configclass(kw_only=True)
+class ArticulationCfg(EntityCfg):
+    """Jointed bodies from an MJCF file. What is left at None stays as the file has it."""
+
+    init_pos: Vec3 | None = None
+    init_rot: Vec3 | None = None
+    fpath: FilePath = MISSING
+    fixed_base: bool | None = None
+    init_qpos: list[float] | dict[str, float] | None = None
+    """A position for each joint, or for those that regular expressions match."""
+    joint_drive_props: JointDrivePropertiesCfg | None = None
+
+
+@configclass(kw_only=True)
+class RobotCfg(ArticulationCfg):
+    """An articulation that a policy controls."""

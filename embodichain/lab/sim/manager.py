@@ -1,0 +1,252 @@
+"""The simulation: a batch of worlds, their assets and their sensors."""
+
+import inspect
+import itertools
+import operator
+import warnings
+from collections.abc import Callable, Mapping
+from types import MappingProxyType
+from typing import Any, Self, TypeVar
+
+import mujoco
+import torch
+from tensordict import TensorDict
+from torch import Tensor
+
+from embodichain.lab.sim.assets import Articulation, Asset, RigidObject, Robot
+from embodichain.lab.sim.cfg import ArticulationCfg, EntityCfg, RigidObjectCfg, RobotCfg, SimulationManagerCfg
+from embodichain.lab.sim.physics import MAX_SUBSTEPS, World
+from embodichain.lab.sim.scene import GROUND, GROUND_ACTOR, Part, articulated_part, rigid_part
+from embodichain.lab.sim.sensors.base import BaseSensor, SensorCfg, sensor_class_of
+from embodichain.utils.cores import SerialTorch
+from embodichain.utils.names import lookup
+from embodichain.utils.tensors import Ids, checked_ids
+
+AssetT = TypeVar("AssetT", bound=Asset)
+CfgT = TypeVar("CfgT", bound=EntityCfg)
+
+
+class SimulationManager:
+    """Steps `num_envs` independent copies of one scene.
+
+    Assets and sensors can be added at any time; state and ids are kept. Contact rows and histories
+    describe the substep just taken. Everything else describes the present state, and is computed
+    when it is read.
+    """
+
+    def __init__(self, cfg: SimulationManagerCfg | None = None) -> None:
+        self.cfg = (cfg or SimulationManagerCfg()).copy()
+        with torch.inference_mode(False):
+            self._world: World | None = World(self.cfg.copy())
+        self.num_envs, self.physics_dt, self.device = (
+            self.cfg.num_envs,
+            self.cfg.physics_dt,
+            self.world.device,
+        )
+        self._assets: dict[str, Asset] = {}
+        self._sensors: dict[str, BaseSensor] = {}
+        self.last_diverged: Tensor | None = None
+        """The mask (B,) of the envs that the last `update` reset because they diverged; None if none did."""
+        self._warned: set[str] = set()
+
+    @property
+    def world(self) -> World:
+        """The engine-neutral state that assets and sensors work on."""
+        if self._world is None:
+            raise RuntimeError("this SimulationManager is closed")
+        return self._world
+
+    @property
+    def mj_model(self) -> mujoco.MjModel:
+        """The whole compiled scene, to inspect or to step by hand. Keyframe 0 is its initial state."""
+        return self.world.scene.model
+
+    @property
+    def physics_model(self) -> mujoco.MjModel:
+        """The model that is stepped: `mj_model` without visual geoms, lights, cameras and sensors."""
+        return self.world.model
+
+    @property
+    def assets(self) -> Mapping[str, Asset]:
+        """The rigid objects, articulations and robots, by uid."""
+        return MappingProxyType(self._assets)
+
+    @property
+    def sensors(self) -> Mapping[str, BaseSensor]:
+        """The sensors, by uid."""
+        return MappingProxyType(self._sensors)
+
+    @property
+    def mask_labels(self) -> dict[int, str]:
+        """The name of each mask id: "default_plane", a rigid object's uid, or "uid/link"."""
+        labels = {GROUND_ACTOR + 1: GROUND} if self.cfg.ground else {}
+        for uid, asset in self._assets.items():
+            is_rigid = isinstance(asset, RigidObject)
+            labels |= {
+                body + 1: uid if is_rigid else f"{uid}/{link}" for link, body in asset.body_ids.items()
+            }
+        return labels
+
+    def add_rigid_object(self, cfg: RigidObjectCfg) -> RigidObject:
+        """Add one body to every env."""
+        cfg = self.checked_cfg(cfg, RigidObjectCfg)
+        return self._add_asset(RigidObject, cfg, rigid_part(str(cfg.uid), cfg))
+
+    def add_articulation(self, cfg: ArticulationCfg) -> Articulation:
+        """Add the bodies of a file to every env."""
+        cfg = self.checked_cfg(cfg, ArticulationCfg)
+        return self._add_asset(Articulation, cfg, articulated_part(str(cfg.uid), cfg))
+
+    def add_robot(self, cfg: RobotCfg) -> Robot:
+        """Add a robot to every env."""
+        cfg = self.checked_cfg(cfg, RobotCfg)
+        return self._add_asset(Robot, cfg, articulated_part(str(cfg.uid), cfg))
+
+    def add_sensor(self, cfg: SensorCfg) -> Any:
+        """Add the sensor that is registered for `cfg`."""
+        cfg = self.checked_cfg(cfg, SensorCfg)
+        sensor_class = sensor_class_of(cfg)
+        offered: dict[str, Any] = {"device": self.device, "num_instances": self.num_envs, "owner": self}
+        accepted = inspect.signature(sensor_class.__init__).parameters
+        sensor = sensor_class.__new__(sensor_class)
+        sensor.sim = self  # Before __init__, so that a sensor can look at the scene in it.
+        try:
+            sensor_class.__init__(sensor, cfg, **{key: offered[key] for key in offered if key in accepted})
+            if sensor.requires_substep_update:
+                sensor.begin_control_step()  # So that it has a reading before the first step.
+        except BaseException:
+            self.release_sensor(sensor)
+            raise
+        self.hold_sensor(sensor)
+        return sensor
+
+    def get_rigid_object(self, uid: str) -> RigidObject:
+        """The rigid object of that uid."""
+        return self._asset("rigid object", uid, RigidObject)
+
+    def get_articulation(self, uid: str) -> Articulation:
+        """The articulation, or robot, of that uid."""
+        return self._asset("articulation", uid, Articulation)
+
+    def get_robot(self, uid: str) -> Robot:
+        """The robot of that uid."""
+        return self._asset("robot", uid, Robot)
+
+    def get_sensor(self, uid: str) -> Any:
+        """The sensor of that uid."""
+        self._check_open()
+        return lookup("sensor", uid, self._sensors)
+
+    def update(self, step: int = 1, before_substep: Callable[[int], object] | None = None) -> None:
+        """Advance by one control interval of `step` substeps, calling `before_substep(i)` ahead of each.
+
+        An env that diverges is reset at the end, and marked in `last_diverged`.
+        """
+        world = self.world
+        if not hasattr(step, "__index__") or (step := operator.index(step)) < 1:
+            raise ValueError(f"step must be a positive whole number of substeps, got {step!r}")
+        sampled = [sensor for sensor in self._sensors.values() if sensor.requires_substep_update]
+        together = before_substep is None and all(sensor.samples_substeps_together for sensor in sampled)
+        stride = MAX_SUBSTEPS if together else 1
+        with SerialTorch():
+            for sensor in sampled:
+                sensor.begin_control_step()
+            for first in range(0, step, stride):
+                if before_substep is not None:
+                    before_substep(first)
+                count = min(stride, step - first)
+                world.step(count)
+                for sensor in sampled:
+                    sensor.update_physics_steps(self.physics_dt, count)
+                world.revision += 1  # A sensor that was read during this round has since sampled.
+        self._handle_faults()
+
+    def reset(self, env_ids: Ids = None) -> None:
+        """Restore the initial state of some envs, and clear their sensors."""
+        envs = checked_ids(env_ids, self.num_envs, self.device)
+        self.world.reset(envs)
+        if isinstance(envs, slice) and env_ids is not None:  # A user's sensor gets ids, never a slice.
+            envs = torch.arange(*envs.indices(self.num_envs), device=self.device)
+        for sensor in self._sensors.values():
+            sensor.reset(None if isinstance(envs, slice) else envs)
+
+    def get_observations(self) -> TensorDict:
+        """Every sensor's data under its uid, with batch size [B]. It belongs to the caller."""
+        self._check_open()
+        data = {uid: sensor.get_data() for uid, sensor in self._sensors.items()}
+        return TensorDict(data, batch_size=[self.num_envs], device=self.device)
+
+    def close(self) -> None:
+        """Destroy the sensors, and free the engine's memory and threads. Closing twice is harmless."""
+        if self._world is not None:
+            for sensor in list(self._sensors.values()):
+                sensor.destroy()
+            self._world.close()
+            self._world = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def checked_cfg(self, cfg: CfgT, kind: type[CfgT]) -> CfgT:
+        """A complete copy of an entity's config, or of its dict, with a uid that is free here."""
+        self._check_open()
+        if not isinstance(cfg, kind | Mapping):
+            raise TypeError(f"expected a {kind.__name__} or a dict, got {type(cfg).__name__}")
+        own = kind.from_dict(cfg) if isinstance(cfg, Mapping) else cfg.copy()
+        own.validate()
+        taken = {GROUND, *self._assets, *self._sensors}
+        if own.uid is None:
+            own.uid = next(uid for n in itertools.count() if (uid := f"{own.type_name()}_{n}") not in taken)
+        if own.uid in taken:
+            raise ValueError(f"the uid {own.uid!r} is taken")
+        if not own.uid or "/" in own.uid:
+            raise ValueError(f'a uid cannot be empty or contain "/", got {own.uid!r}')
+        return own
+
+    def hold_sensor(self, sensor: BaseSensor) -> None:
+        """Start sampling and resetting a sensor. One that is constructed with `owner=` calls this."""
+        self._sensors[sensor.uid] = sensor
+
+    def release_sensor(self, sensor: BaseSensor) -> None:
+        """Stop sampling and resetting a sensor. `BaseSensor.destroy` calls this."""
+        self._sensors = {uid: held for uid, held in self._sensors.items() if held is not sensor}
+
+    def warn_of_divergence(self, diverged: Tensor) -> None:
+        """Say, once per simulation, that the envs in a mask (B,) had to be reset."""
+        self._warn_once(
+            "diverged",
+            f"envs {diverged.nonzero()[:8, 0].tolist()} diverged (a NaN or a huge value in the state or the "
+            'action) and were reset. Later cases show only in info["diverged"] and sim.last_diverged.',
+        )
+
+    def _handle_faults(self) -> None:
+        self.last_diverged, out_of_memory = self.world.backend.take_faults()
+        if self.last_diverged is not None:
+            self.reset(self.last_diverged)
+            self.warn_of_divergence(self.last_diverged)
+        if out_of_memory:
+            self._warn_once("memory", "MuJoCo left contacts out of the physics: raise solver_memory_mb")
+
+    def _warn_once(self, topic: str, message: str) -> None:
+        if topic not in self._warned:
+            self._warned.add(topic)
+            warnings.warn(message, stacklevel=4)
+
+    def _add_asset(self, asset_class: type[AssetT], cfg: EntityCfg, part: Part) -> AssetT:
+        with torch.inference_mode(False):
+            asset = asset_class(cfg, part, self)
+        self.world.add(part)
+        self._assets[part.uid] = asset
+        return asset
+
+    def _asset(self, kind: str, uid: str, asset_class: type[AssetT]) -> AssetT:
+        self._check_open()
+        if isinstance(asset := self._assets.get(uid), asset_class):
+            return asset
+        return lookup(kind, uid, {uid: x for uid, x in self._assets.items() if isinstance(x, asset_class)})
+
+    def _check_open(self) -> World:
+        return self.world

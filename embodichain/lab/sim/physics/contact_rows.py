@@ -1,0 +1,54 @@
+"""The contacts of the latest substeps, in the one layout that every engine writes and every sensor reads."""
+
+import torch
+import warp as wp
+
+from embodichain.utils.kernels import Records
+from embodichain.utils.tensors import Index, clear
+
+MAX_SUBSTEPS = 8
+"""The most substeps that an engine takes in one call. It bounds the rows' memory and the wait for Ctrl-C."""
+
+
+@wp.struct
+class ContactRow:
+    """One contact with a positive normal impulse, in the arena frame."""
+
+    position: wp.vec3
+    normal: wp.vec3  # From the first actor to the second.
+    friction: wp.vec3  # The tangential impulse on the second actor.
+    impulse: float
+    distance: float
+    actors: wp.vec2i  # As `Scene.geom_actors` numbers them.
+
+
+class ContactRows:
+    """Compact rows: substep s of env e has `rows[e, bounds[e, s] : bounds[e, s + 1]]`.
+
+    `lost[e, s]` counts the rows of that substep that the engine could not hand over.
+    """
+
+    def __init__(self, num_envs: int, device: torch.device) -> None:
+        self.rows = Records(ContactRow, (num_envs, 16), device)
+        self.bounds = torch.zeros(num_envs, MAX_SUBSTEPS + 1, dtype=torch.int32, device=device)
+        self.lost = torch.zeros(num_envs, MAX_SUBSTEPS, dtype=torch.int32, device=device)
+        self.substeps = 1
+        """How many substeps the rows cover."""
+        self.serial = 0
+        """Counts the engine's calls, so that a reader can tell new rows from old."""
+
+    @property
+    def capacity(self) -> int:
+        """How many rows each env has room for, over all substeps."""
+        return self.rows.bytes.shape[1]
+
+    def grow(self, capacity: int) -> None:
+        """Make room for `capacity` rows per env, keeping the present ones."""
+        old = self.rows.bytes
+        self.rows = Records(ContactRow, (len(old), capacity), old.device)
+        self.rows.bytes[:, : old.shape[1]] = old
+
+    def clear(self, envs: Index) -> None:
+        """Drop the rows of some envs."""
+        clear(self.bounds, envs)
+        clear(self.lost, envs)

@@ -1,0 +1,158 @@
+"""The CPU backend: MuJoCo's batch API on its own thread pool. `Backend` documents the methods."""
+
+from typing import Any
+
+import mujoco
+import numpy as np
+import torch
+from torch import Tensor
+
+from embodichain.lab.sim.physics import mujoco_callbacks as callbacks
+from embodichain.lab.sim.physics.backend import STATE_FIELDS
+from embodichain.lab.sim.physics.contact_rows import ContactRows
+from embodichain.lab.sim.physics.mujoco_callbacks import ACCELERATION, ACTUATION, FRAMES, STALE
+from embodichain.lab.sim.physics.mujoco_native import NativeBatch
+from embodichain.utils.tensors import ALL, Index
+
+_STATE_NAMES = {"qacc_warmstart": "warmstart", "plugin_state": "plugin"}
+
+
+class MujocoBackend:
+    """A `Backend` in which an env is one row of state; threads, not envs, own the MjData."""
+
+    def __init__(self, model: mujoco.MjModel, geom_actors: np.ndarray, num_envs: int, threads: int) -> None:
+        self._model = model
+        self._batch = NativeBatch(model, num_envs, threads)
+        self._states = self._batch.states()
+        data = mujoco.MjData(model)
+        mujoco.mj_resetDataKeyframe(model, data, 0)
+        self._start = np.empty(self._states.shape[1])
+        mujoco.mj_getState(model, data, self._start, mujoco.mjtState.mjSTATE_INTEGRATION)
+        self._fields = {name: self._state_view(name, np.shape(getattr(data, name))) for name in STATE_FIELDS}
+        self._parameters: dict[str, Tensor] = {}
+
+        frame_count = model.nbody + model.nsite
+        self._arrays = {
+            "geom_actor": geom_actors,
+            "frame_body": np.r_[: model.nbody, model.site_bodyid].astype(np.int32),
+            "body_root": model.body_rootid.astype(np.int32),
+            "progress": np.zeros(num_envs, np.int32),
+            "wanted_rows": np.zeros(num_envs, np.int32),
+            "faults": np.zeros(num_envs, np.uint8),
+            "stages": np.zeros(num_envs, np.uint8),
+            "poses": np.zeros((num_envs, frame_count, 7), np.float32),
+            "velocities": np.zeros((num_envs, frame_count, 6), np.float32),
+            "actuator_forces": np.zeros((num_envs, model.nv), np.float32),
+            "accelerations": np.zeros((num_envs, model.nv), np.float32),
+        }
+        self._tensors = {name: torch.from_numpy(array) for name, array in self._arrays.items()}
+        self._job = callbacks.new_job()
+        self._job_address = self._job.ctypes.data
+        self._set(**{name: array.ctypes.data for name, array in self._arrays.items()})
+        self._set(**{size: getattr(model, size) for size in ("nbody", "nsite", "nv", "ngeom")})
+        self._set(dt=model.opt.timestep, needs_full_forward=_actuation_needs_full_forward(model))
+        self._common_stage = STALE
+        self._stage_read = STALE
+        self.reset(ALL)
+
+    def state(self, name: str) -> Tensor:
+        return self._fields[name]
+
+    def parameter(self, name: str) -> Tensor:
+        if name not in self._parameters:
+            with torch.inference_mode(False):
+                self._parameters[name] = torch.from_numpy(
+                    self._batch.expand(name, getattr(self._model, name))
+                )
+        return self._parameters[name]
+
+    def changed(self, envs: Index, moved: bool) -> None:
+        stages, rows = self._arrays["stages"], _rows(envs)
+        stages[rows] = STALE if moved else np.minimum(stages[rows], FRAMES)
+        self._common_stage = STALE
+
+    def refresh_constants(self, envs: Index) -> None:
+        ids = np.unique(np.arange(len(self._states), dtype=np.int32)[_rows(envs)])
+        if len(ids):
+            self._batch.set_const(ids)
+
+    def step(self, substeps: int, contacts: ContactRows) -> None:
+        # What was read after the last call will be read again, and costs less while the env is loaded.
+        stage = min(self._stage_read, ACTUATION) if substeps > 1 else STALE
+        self._stage_read = self._common_stage = STALE
+        self._arrays["progress"].fill(0)
+        self._arrays["stages"].fill(STALE)
+        self._set(
+            substeps=substeps, stage=stage, bounds=contacts.bounds.data_ptr(), lost=contacts.lost.data_ptr()
+        )
+        unfinished = None
+        while True:
+            self._set(rows=contacts.rows.bytes.data_ptr(), capacity=contacts.capacity, any_unfinished=0)
+            self._batch.apply(callbacks.step.address, self._job_address, unfinished, save=True)
+            if not self._job["any_unfinished"]:
+                break
+            unfinished = np.flatnonzero(self._arrays["progress"] < substeps).astype(np.int32)
+            contacts.grow(int(self._arrays["wanted_rows"].max()) * 5 // 4)
+        self._common_stage = stage
+
+    def take_faults(self) -> tuple[Tensor | None, bool]:
+        if not self._job["any_fault"]:
+            return None, False
+        faults = self._arrays["faults"]
+        diverged = faults & callbacks.DIVERGED != 0
+        out_of_memory = bool((faults & callbacks.OUT_OF_MEMORY).any())
+        faults.fill(0)
+        self._set(any_fault=0)
+        return torch.from_numpy(diverged) if diverged.any() else None, out_of_memory
+
+    def reset(self, envs: Index) -> None:
+        self._states[_rows(envs)] = self._start
+        self.changed(envs, moved=True)
+
+    def frames(self) -> tuple[Tensor, Tensor]:
+        self._derive(FRAMES)
+        return self._tensors["poses"], self._tensors["velocities"]
+
+    def actuator_forces(self) -> Tensor:
+        self._derive(ACTUATION)
+        return self._tensors["actuator_forces"]
+
+    def accelerations(self) -> Tensor:
+        self._derive(ACCELERATION)
+        return self._tensors["accelerations"]
+
+    def jacobian(self, frame: int) -> Tensor:
+        jacobians = np.empty((len(self._states), 6, self._model.nv))
+        self._set(jacobian_frame=frame, jacobians=jacobians.ctypes.data)
+        self._batch.apply(callbacks.jacobian.address, self._job_address)
+        return torch.from_numpy(jacobians)
+
+    def _derive(self, stage: int) -> None:
+        """Bring the envs that are behind `stage`, and only those, up to it."""
+        self._stage_read = max(self._stage_read, stage)
+        if self._common_stage < stage:
+            behind = (self._arrays["stages"] < stage).nonzero()[0].astype(np.int32)
+            if len(behind):
+                self._set(stage=stage)
+                self._batch.apply(callbacks.derive.address, self._job_address, behind)
+            self._common_stage = stage
+
+    def _set(self, **values: Any) -> None:
+        for name, value in values.items():
+            self._job[name] = value
+
+    def _state_view(self, name: str, shape: tuple[int, ...]) -> Tensor:
+        bit = int(getattr(mujoco.mjtState, f"mjSTATE_{_STATE_NAMES.get(name, name).upper()}"))
+        start, size = mujoco.mj_stateSize(self._model, bit - 1), mujoco.mj_stateSize(self._model, bit)
+        return torch.from_numpy(self._states)[:, start : start + size].view(len(self._states), *shape)
+
+
+def _rows(envs: Index) -> Any:
+    return envs if isinstance(envs, slice) else envs.numpy()
+
+
+def _actuation_needs_full_forward(model: mujoco.MjModel) -> bool:
+    """Whether actuator forces rest on more than kinematics: on contacts, flexes, plugins or the mass matrix."""
+    has_adhesion = (model.actuator_trntype == mujoco.mjtTrn.mjTRN_BODY).any() or model.geom_adhesion.any()
+    is_discrete = model.opt.integrator == mujoco.mjtIntegrator.mjINT_DISCRETE
+    return bool(has_adhesion or model.pair_adhesion.any() or model.nflex or model.nplugin or is_discrete)

@@ -1,0 +1,241 @@
+"""The C functions that run on the batch's threads, once per env, compiled by Numba.
+
+Numba's cache knows only this file and the functions' signatures, so every struct layout that the
+functions use is part of a signature.
+"""
+
+from typing import Any
+
+import llvmlite.binding
+import numba
+import numpy as np
+from mujoco import mjtWarning
+from numba import carray, types
+from numba.extending import intrinsic
+
+from embodichain.lab.sim.physics.contact_rows import MAX_SUBSTEPS, ContactRow
+from embodichain.lab.sim.physics.mujoco_native import CONTACT, DATA, LIBRARY_PATH, WARNING
+
+# How much of an env's derived state is current. Each stage includes those before it.
+STALE, FRAMES, ACTUATION, ACCELERATION = range(4)
+
+DIVERGED, OUT_OF_MEMORY = 1, 2
+
+ROW = np.dtype(ContactRow.numpy_dtype())
+
+_SETTINGS = "substeps stage capacity nbody nsite nv ngeom jacobian_frame needs_full_forward"
+_REPORTS = "any_unfinished any_fault"
+_ADDRESSES = (
+    "geom_actor frame_body body_root rows bounds lost progress wanted_rows faults "
+    "stages poses velocities actuator_forces accelerations jacobians"
+)
+JOB = np.dtype(
+    [
+        *((name, np.intp) for name in f"{_SETTINGS} {_REPORTS} {_ADDRESSES}".split()),
+        ("dt", np.float64),
+        ("max_substeps", np.intp),
+        ("warning_ids", np.intp, 6),
+        ("counter_column", np.intp),
+        ("contact_layout", CONTACT),
+        ("row_layout", ROW),
+    ]
+)
+"""The callbacks' argument: settings, flags that they raise, and the addresses of per-env arrays."""
+
+
+def new_job() -> np.ndarray:
+    """A zeroed JOB with the constants filled in."""
+    job = np.zeros((), JOB)
+    names = ("CONTACTFULL", "CNSTRFULL", "BADQPOS", "BADQVEL", "BADQACC", "BADCTRL")
+    job["warning_ids"] = [int(getattr(mjtWarning, f"mjWARN_{name}")) for name in names]
+    job["counter_column"] = (WARNING.names or ()).index("number")
+    job["max_substeps"] = MAX_SUBSTEPS
+    return job
+
+
+llvmlite.binding.load_library_permanently(LIBRARY_PATH)
+_POINTER, _DATA = types.voidptr, types.CPointer(numba.from_dtype(DATA))
+_CALLBACK = types.void(_POINTER, _DATA, types.intc, types.CPointer(numba.from_dtype(JOB)))
+
+
+def _mujoco(name: str, *arguments: Any) -> Any:
+    return types.ExternalFunction(name, types.void(_POINTER, _DATA, *arguments))
+
+
+mj_step1, mj_step2, mj_forward = map(_mujoco, ("mj_step1", "mj_step2", "mj_forward"))
+mj_kinematics, mj_comPos, mj_comVel = map(_mujoco, ("mj_kinematics", "mj_comPos", "mj_comVel"))
+mj_tendon, mj_transmission = map(_mujoco, ("mj_tendon", "mj_transmission"))
+mj_fwdVelocity, mj_fwdActuation = map(_mujoco, ("mj_fwdVelocity", "mj_fwdActuation"))
+mj_contactForce = _mujoco("mj_contactForce", types.intc, _POINTER)
+mj_jac = _mujoco("mj_jac", _POINTER, _POINTER, _POINTER, types.intc)
+
+
+@intrinsic
+def _pointer(context: Any, address: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], context.get_value_type(_POINTER))
+
+    return _POINTER(types.intp), generate
+
+
+@intrinsic
+def _six_doubles(context: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        memory = numba.core.cgutils.alloca_once(builder, context.get_value_type(types.float64), size=6)
+        return builder.bitcast(memory, context.get_value_type(_POINTER))
+
+    return _POINTER(), generate
+
+
+@numba.njit
+def _of_env(address: int, env: int, shape: Any, dtype: Any) -> Any:
+    """One env's slice of an array (B, *shape)."""
+    return carray(_pointer(address), (env + 1, *shape), dtype)[env]
+
+
+@numba.njit
+def _doubles(address: int, rows: int, columns: int) -> Any:
+    return carray(_pointer(address), (rows, columns), np.float64)
+
+
+@numba.njit
+def _watch_warnings(data: Any, job: Any) -> None:
+    # MuJoCo prints a warning only from a count of 0, and leaves a count of 0 or 1 when it resets itself.
+    for warning in job.warning_ids:
+        data.warning[warning, job.counter_column] = 2
+
+
+@numba.njit
+def _faults(data: Any, job: Any) -> int:
+    faults = 0
+    for index, warning in enumerate(job.warning_ids):
+        if data.warning[warning, job.counter_column] != 2:
+            faults |= OUT_OF_MEMORY if index < 2 else DIVERGED
+    return DIVERGED if faults & DIVERGED else faults
+
+
+@numba.njit
+def _copy_contacts(m: Any, d: Any, job: Any, rows: Any, end: int) -> int:
+    """Append the contacts that push to `rows` at `end`; returns the new end."""
+    data = carray(d, 1)[0]
+    contacts = carray(_pointer(data.contact), data.ncon, CONTACT)
+    geom_actor = carray(_pointer(job.geom_actor), job.ngeom, np.int32)
+    force_memory = _six_doubles()
+    force = carray(force_memory, 6, np.float64)
+    for index in range(data.ncon):
+        mj_contactForce(m, d, index, force_memory)
+        if force[0] > 0:
+            contact, row = contacts[index], rows[end]
+            for axis in range(3):
+                row.position[axis] = contact.pos[axis]
+                row.normal[axis] = contact.frame[axis]
+                row.friction[axis] = (
+                    contact.frame[3 + axis] * force[1] + contact.frame[6 + axis] * force[2]
+                ) * job.dt
+            row.impulse = force[0] * job.dt
+            row.distance = contact.dist
+            for side in range(2):
+                row.actors[side] = geom_actor[contact.geom[side]] if contact.geom[side] >= 0 else -1
+            end += 1
+    return end
+
+
+@numba.njit
+def _copy_frames(data: Any, job: Any, env: int) -> None:
+    count = job.nbody + job.nsite
+    poses = _of_env(job.poses, env, (count, 7), np.float32)
+    velocities = _of_env(job.velocities, env, (count, 6), np.float32)
+    frame_body = carray(_pointer(job.frame_body), count, np.int32)
+    body_root = carray(_pointer(job.body_root), job.nbody, np.int32)
+    for frame in range(count):
+        body, is_site = frame_body[frame], frame >= job.nbody
+        index = frame - job.nbody if is_site else frame
+        position = _doubles(data.site_xpos if is_site else data.xpos, count, 3)[index]
+        quat = _doubles(data.site_xquat if is_site else data.xquat, count, 4)[index]
+        # MuJoCo keeps a body's twist, angular part first, at the centre of mass of its tree.
+        twist = _doubles(data.cvel, job.nbody, 6)[body]
+        centre = _doubles(data.subtree_com, job.nbody, 3)[body_root[body]]
+        for x, y, z in ((0, 1, 2), (1, 2, 0), (2, 0, 1)):
+            poses[frame, x], poses[frame, 3 + x] = position[x], quat[1 + x]
+            swing = twist[y] * (position[z] - centre[z]) - twist[z] * (position[y] - centre[y])
+            velocities[frame, x], velocities[frame, 3 + x] = twist[3 + x] + swing, twist[x]
+        poses[frame, 6] = quat[0]
+
+
+@numba.njit
+def _copy_dofs(source: int, target: int, job: Any, env: int) -> None:
+    values, out = _doubles(source, 1, job.nv)[0], _of_env(target, env, (job.nv,), np.float32)
+    for dof in range(job.nv):
+        out[dof] = values[dof]
+
+
+@numba.njit
+def _derive(m: Any, d: Any, job: Any, env: int) -> None:
+    """Compute and copy out what `job.stage` covers, at the env's present state."""
+    data, stage = carray(d, 1)[0], job.stage
+    if stage == ACCELERATION or (stage == ACTUATION and job.needs_full_forward):
+        mj_forward(m, d)
+        _copy_dofs(data.qacc, job.accelerations, job, env)
+    elif stage != STALE:
+        mj_kinematics(m, d)
+        mj_comPos(m, d)
+        if stage == FRAMES:
+            mj_comVel(m, d)
+        else:
+            mj_tendon(m, d)
+            mj_transmission(m, d)
+            mj_fwdVelocity(m, d)
+            mj_fwdActuation(m, d)
+    if stage >= FRAMES:
+        _copy_frames(data, job, env)
+    if stage >= ACTUATION:
+        _copy_dofs(data.qfrc_actuator, job.actuator_forces, job, env)
+    _of_env(job.stages, env, (1,), np.uint8)[0] = stage
+
+
+@numba.cfunc(_CALLBACK, cache=True)
+def step(m: Any, d: Any, env: int, argument: Any) -> None:
+    """Take the env's remaining substeps. If its rows might not fit, stop early and ask for more room."""
+    data, job = carray(d, 1)[0], carray(argument, 1)[0]
+    rows = carray(_pointer(job.rows), (env + 1, job.capacity), ROW)[env]
+    bounds = _of_env(job.bounds, env, (job.max_substeps + 1,), np.int32)
+    lost = _of_env(job.lost, env, (job.max_substeps,), np.int32)
+    progress = _of_env(job.progress, env, (1,), np.int32)
+    for substep in range(progress[0], job.substeps):
+        _watch_warnings(data, job)
+        mj_step1(m, d)
+        end = bounds[substep]
+        if end + data.ncon > job.capacity and _faults(data, job) != DIVERGED:
+            _of_env(job.wanted_rows, env, (1,), np.int32)[0] = end + data.ncon * (job.substeps - substep)
+            job.any_unfinished = 1
+            return
+        mj_step2(m, d)
+        faults = _faults(data, job)
+        bounds[substep + 1] = end if faults == DIVERGED else _copy_contacts(m, d, job, rows, end)
+        lost[substep] = faults == OUT_OF_MEMORY  # MuJoCo does not say how many.
+        progress[0] = substep + 1
+        if faults:
+            _of_env(job.faults, env, (1,), np.uint8)[0] |= faults
+            job.any_fault = 1
+    _derive(m, d, job, env)
+
+
+@numba.cfunc(_CALLBACK, cache=True)
+def derive(m: Any, d: Any, env: int, argument: Any) -> None:
+    """Bring the env's derived state up to `job.stage`."""
+    job = carray(argument, 1)[0]
+    _watch_warnings(carray(d, 1)[0], job)
+    _derive(m, d, job, env)
+
+
+@numba.cfunc(_CALLBACK, cache=True)
+def jacobian(m: Any, d: Any, env: int, argument: Any) -> None:
+    """Write the Jacobian of `job.jacobian_frame` into the env's (6, nv) doubles."""
+    data, job = carray(d, 1)[0], carray(argument, 1)[0]
+    mj_kinematics(m, d)
+    mj_comPos(m, d)
+    frame = job.jacobian_frame
+    body = carray(_pointer(job.frame_body), frame + 1, np.int32)[frame]
+    point = data.xpos + 24 * frame if frame < job.nbody else data.site_xpos + 24 * (frame - job.nbody)
+    linear = job.jacobians + env * 48 * job.nv
+    mj_jac(m, d, _pointer(linear), _pointer(linear + 24 * job.nv), _pointer(point), body)

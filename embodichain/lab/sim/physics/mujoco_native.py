@@ -1,0 +1,160 @@
+"""MuJoCo's C batch API and struct layouts. `mujoco.batch.Batch` has no way to run a callback."""
+
+import ctypes
+import functools
+import weakref
+from ctypes import POINTER, byref, c_char_p, c_int, c_void_p
+from pathlib import Path
+from typing import Any
+
+import mujoco
+import numpy as np
+from mujoco.introspect import ast_nodes, structs
+
+LIBRARY_PATH = str(next(path for path in Path(mujoco.__file__).parent.glob("*mujoco.*") if path.is_file()))
+
+_C_TYPES = {
+    "int": np.intc,
+    "mjtBool": np.bool_,
+    "mjtNum": np.float64,
+    "mjtSize": np.int64,
+    "size_t": np.uintp,
+    "uint64_t": np.uint64,
+    "uintptr_t": np.uintp,
+}
+
+
+class _BatchConfig(ctypes.Structure):
+    """mujoco.introspect leaves this struct out, so each batch checks that it was understood."""
+
+    _fields_ = (("nthread", c_int), ("room_for_other_fields", ctypes.c_int64 * 32))
+
+
+_library = ctypes.CDLL(LIBRARY_PATH)
+for _name, (_result, *_arguments) in dict[str, list[Any]](
+    mjb_makeBatch=[c_void_p, c_void_p, c_int, POINTER(_BatchConfig), c_char_p, c_int],
+    mjb_defaultConfig=[None, POINTER(_BatchConfig)],
+    mjb_nthread=[c_int, c_void_p],
+    mjb_deleteBatch=[None, c_void_p],
+    mjb_nstate=[c_int, c_void_p],
+    mjb_state=[c_void_p, c_void_p],
+    mjb_expand=[c_void_p, c_void_p, c_char_p, POINTER(c_int), POINTER(c_int)],
+    mjb_setConst=[c_int, c_void_p, c_void_p, c_int],
+    mjb_apply=[c_int, c_void_p, c_void_p, c_int, c_void_p, c_void_p, c_int],
+    mjb_error=[c_char_p, c_void_p, c_int],
+).items():
+    getattr(_library, _name).restype, getattr(_library, _name).argtypes = _result, _arguments
+
+
+def _dtype(c_type: Any) -> np.dtype[Any]:
+    if isinstance(c_type, ast_nodes.PointerType):
+        return np.dtype(np.intp)
+    if isinstance(c_type, ast_nodes.ArrayType):
+        return np.dtype((_dtype(c_type.inner_type), c_type.extents))
+    return np.dtype(_C_TYPES[c_type.name]) if c_type.name in _C_TYPES else _struct(c_type.name)
+
+
+def _struct(name: str) -> np.dtype[Any]:
+    return np.dtype([(field.name, _dtype(field.type)) for field in structs.STRUCTS[name].fields], align=True)
+
+
+def _only(struct: np.dtype[Any], names: str) -> np.dtype[Any]:
+    return struct[names.split()]
+
+
+CONTACT = _only(_struct("mjContact"), "dist pos frame geom efc_address")
+WARNING = _struct("mjWarningStat")
+_ARRAYS = "xpos xquat site_xpos site_xquat subtree_com cvel qfrc_actuator qacc"
+_FULL_DATA: Any = _struct("mjData")
+DATA = np.dtype(
+    {
+        "names": [*(_names := ["ncon", "contact", *_ARRAYS.split()]), "warning"],
+        # Numba has no arrays of structs inside a struct, so each warning is a row of ints.
+        "formats": [
+            *(_FULL_DATA[name] for name in _names),
+            (np.intc, (*_FULL_DATA["warning"].shape, len(WARNING))),
+        ],
+        "offsets": [_FULL_DATA.fields[name][1] for name in (*_names, "warning")],
+        "itemsize": _FULL_DATA.itemsize,
+    }
+)
+
+
+def _array_at(address: int, dtype: np.dtype[Any], count: int, owner: object = None) -> np.ndarray:
+    memory: Any = (ctypes.c_byte * (dtype.itemsize * count)).from_address(address)
+    memory.owner = owner  # A view must keep alive what it looks into.
+    return np.frombuffer(memory, dtype)
+
+
+@functools.cache
+def check_layouts() -> None:
+    """Raise unless the layouts above read the same values as MuJoCo's own Python bindings."""
+    model = mujoco.MjModel.from_xml_string(
+        '<mujoco><worldbody><geom type="plane" size="1 1 1"/><body pos="0.1 0.2 0.09"><freejoint/><site/>'
+        '<geom type="box" size=".1 .1 .1"/></body></worldbody></mujoco>'
+    )
+    data = mujoco.MjData(model)
+    mujoco.mj_forward(model, data)
+    data.warning.number[:] = np.arange(len(data.warning))
+    seen = _array_at(data._address, DATA, 1)[0]
+    agrees = (
+        seen["ncon"] == data.ncon
+        and seen["contact"] == data.contact.dist.ctypes.data - CONTACT.fields["dist"][1]  # type: ignore[index]
+        and all(seen[name] == getattr(data, name).ctypes.data for name in _ARRAYS.split())
+        and np.array_equal(seen["warning"].view(WARNING)["number"][:, 0], data.warning.number)
+    )
+    if agrees:
+        contacts = _array_at(int(seen["contact"]), CONTACT, data.ncon)
+        agrees = all(
+            np.array_equal(contacts[name], getattr(data.contact, name)) for name in CONTACT.names or ()
+        )
+    if not agrees:
+        raise RuntimeError(
+            f"the structs of MuJoCo {mujoco.__version__} are not as mujoco.introspect describes them"
+        )
+
+
+class NativeBatch:
+    """An mjBatch. Its memory and threads are freed once it and every array from it are unreferenced."""
+
+    def __init__(self, model: mujoco.MjModel, size: int, threads: int) -> None:
+        check_layouts()
+        error = ctypes.create_string_buffer(1000)
+        config = _BatchConfig()
+        _library.mjb_defaultConfig(byref(config))
+        config.nthread = threads
+        self._handle = _library.mjb_makeBatch(model._address, size, byref(config), error, len(error))
+        if not self._handle:
+            raise RuntimeError(f"MuJoCo cannot batch this scene: {error.value.decode()}")
+        weakref.finalize(self, _library.mjb_deleteBatch, self._handle)
+        if _library.mjb_nthread(self._handle) != min(threads, size):
+            raise RuntimeError(f"MuJoCo {mujoco.__version__} has an mjBatchConfig that we do not know")
+        self._size = size
+
+    def states(self) -> np.ndarray:
+        """The live integration states, (size, nstate)."""
+        count = self._size * _library.mjb_nstate(self._handle)
+        return _array_at(_library.mjb_state(self._handle), np.dtype(float), count, self).reshape(
+            self._size, -1
+        )
+
+    def expand(self, name: str, like: np.ndarray) -> np.ndarray:
+        """Give each simulation its own model field `name`; returns the live values, (size, *like.shape)."""
+        address = _library.mjb_expand(self._handle, name.encode(), None, None)
+        return _array_at(address, like.dtype, self._size * like.size, self).reshape(self._size, *like.shape)
+
+    def set_const(self, ids: np.ndarray) -> None:
+        """Run mj_setConst on the simulations in `ids`, sorted int32."""
+        self._check(_library.mjb_setConst(self._handle, ids.ctypes.data, len(ids)))
+
+    def apply(self, callback: int, argument: int, ids: np.ndarray | None = None, save: bool = False) -> None:
+        """Run a C function on the simulations in `ids`, sorted int32, or on all of them."""
+        selection = (None, 0) if ids is None else (ids.ctypes.data, len(ids))
+        self._check(_library.mjb_apply(self._handle, *selection, callback, argument, save))
+
+    def _check(self, failures: int) -> None:
+        if failures:
+            errors = ((env, _library.mjb_error(self._handle, env).decode()) for env in range(self._size))
+            env, message = next(error for error in errors if error[1])
+            hint = " (raise SimulationManagerCfg.solver_memory_mb)" if "memory" in message else ""
+            raise RuntimeError(f"MuJoCo failed in {failures} envs; in env {env}: {message}{hint}")

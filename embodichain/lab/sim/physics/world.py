@@ -1,0 +1,212 @@
+"""The scene's state on whichever engine, kept across the addition of assets."""
+
+import mujoco
+import torch
+from torch import Tensor
+
+from embodichain.lab.sim.cfg import SimulationManagerCfg
+from embodichain.lab.sim.physics.backend import STATE_FIELDS, Backend
+from embodichain.lab.sim.physics.contact_rows import ContactRows
+from embodichain.lab.sim.physics.mujoco_backend import MujocoBackend
+from embodichain.lab.sim.scene import Part, Scene
+from embodichain.lab.sim.scene.friction import friction_parameters
+from embodichain.utils.cores import usable_cores
+from embodichain.utils.rotations import rotate
+from embodichain.utils.tensors import ALL, Index, put
+
+
+class World:
+    """Owns the backend, and builds it anew, with the state carried over, once the scene has grown."""
+
+    def __init__(self, cfg: SimulationManagerCfg) -> None:
+        self.device = _checked_device(cfg)
+        self.num_envs = cfg.num_envs
+        self.threads = min(cfg.num_threads or usable_cores(), cfg.num_envs)
+        self.scene = Scene(cfg, [])
+        self.contacts = ContactRows(cfg.num_envs, self.device)
+        self.revision = 0
+        """Rises with every change of the world, so that a reader can tell when to recompute."""
+        self._built: tuple[Scene, Backend] | None = None
+        self._parameter_names: set[str] = set()
+        self._friction: Tensor | None = None
+        self._moved_fixed_bodies: set[int] = set()
+
+    @property
+    def backend(self) -> Backend:
+        """The engine, for the present scene."""
+        if self._built is None or self._built[0] is not self.scene:
+            with torch.inference_mode(False):
+                return self._build()
+        return self._built[1]
+
+    @property
+    def model(self) -> mujoco.MjModel:
+        """The model that the backend steps."""
+        return self.scene.physics_model
+
+    def add(self, part: Part) -> None:
+        """Append a part to the scene."""
+        self.scene = self.scene.extended(part)
+        self.revision += 1
+
+    def close(self) -> None:
+        """Free the engine and its threads."""
+        self._built = None
+
+    def step(self, substeps: int) -> None:
+        """Advance by at most MAX_SUBSTEPS."""
+        backend = self.backend
+        self.revision += 1
+        self.contacts.serial += 1
+        self.contacts.substeps = substeps
+        backend.step(substeps, self.contacts)
+
+    def reset(self, envs: Index) -> None:
+        """Restore the initial state of some envs. Masses, frictions and gains stay as they were set."""
+        self.backend.reset(envs)
+        self.contacts.clear(envs)
+        for body in self._moved_fixed_bodies:
+            self.restore_fixed_body(body, envs)
+        self.revision += 1
+
+    def restore_fixed_body(self, body: int, envs: Index) -> None:
+        """Undo `set_pose` on a fixed body, whose pose is no part of the state."""
+        if body in self._moved_fixed_bodies:
+            start = self.model.body(body)
+            self._place_fixed(
+                body, envs, *(torch.tensor(x, device=self.device) for x in (start.pos, start.quat))
+            )
+
+    def write(self, name: str, envs: Index, columns: Index, values: Tensor, moved: bool = True) -> None:
+        """Write a block of a state field, in MuJoCo's conventions."""
+        put(self.backend.state(name), envs, columns, values)
+        self.changed(envs, moved)
+
+    def parameter(self, name: str) -> Tensor:
+        """A per-env field (B, ...) of bodies or actuators. Call `changed` after a write."""
+        self._parameter_names.add(name)
+        return self.backend.parameter(name)
+
+    def read_parameter(self, name: str) -> Tensor:
+        """The values of `parameter`, without the cost of giving each env its own."""
+        if name in self._parameter_names:
+            return self.backend.parameter(name)
+        shared = torch.tensor(getattr(self.model, name), device=self.device)
+        return shared.expand(self.num_envs, *shared.shape)
+
+    def changed(self, envs: Index, moved: bool = True) -> None:
+        """Note a write to some envs. `moved` is False if poses and velocities still hold."""
+        self.backend.changed(envs, moved)
+        self.revision += 1
+
+    def set_pose(self, body: int, envs: Index, pose: Tensor) -> None:
+        """Place a free, mocap or fixed top-level body at `pose` (N, 7). It keeps its arena-frame velocity."""
+        position, quat = pose[:, :3], pose[:, 3:].roll(1, 1)
+        if (free := self._free_joint(body)) is not None:
+            qpos, qvel = self.backend.state("qpos"), self.backend.state("qvel")
+            orientation, spin = slice(free[0] + 3, free[0] + 7), slice(free[1] + 3, free[1] + 6)
+            if (local_spin := qvel[envs, spin]).any():
+                arena_spin = rotate(qpos[envs, orientation].roll(-1, 1), local_spin)
+                qvel[envs, spin] = rotate(pose[:, 3:], arena_spin, inverse=True)
+            qpos[envs, free[0] : free[0] + 7] = torch.cat([position, quat], 1)
+        elif (mocap := int(self.model.body_mocapid[body])) >= 0:
+            self.backend.state("mocap_pos")[envs, mocap] = position
+            self.backend.state("mocap_quat")[envs, mocap] = quat
+        elif self.model.body_jntnum[body]:
+            raise RuntimeError(f"{self.model.body(body).name!r} moves on joints of its own: use set_qpos")
+        else:
+            self._moved_fixed_bodies.add(body)
+            self._place_fixed(body, envs, position, quat)
+        self.changed(envs)
+
+    def set_velocity(self, body: int, envs: Index, linear: Tensor | None, angular: Tensor | None) -> None:
+        """Set a free body's velocities (N, 3), at its origin and in arena axes."""
+        if (free := self._free_joint(body)) is None:
+            raise RuntimeError(f"{self.model.body(body).name!r} is not free to move, so it takes no velocity")
+        qvel = self.backend.state("qvel")
+        if linear is not None:
+            qvel[envs, free[1] : free[1] + 3] = linear
+        if angular is not None:
+            quat = self.backend.state("qpos")[envs, free[0] + 3 : free[0] + 7].roll(-1, 1)
+            qvel[envs, free[1] + 3 : free[1] + 6] = rotate(quat, angular, inverse=True)
+        self.changed(envs)
+
+    def set_mass(self, bodies: Index, envs: Index, mass: Tensor) -> None:
+        """Set masses (N, bodies), and scale each body's nominal inertia with its mass."""
+        nominal_mass, nominal_inertia = (
+            torch.tensor(field, device=self.device)[bodies]
+            for field in (self.model.body_mass, self.model.body_inertia)
+        )
+        if not (nominal_mass > 0).all():
+            raise ValueError("a link without mass has no inertia to scale: name the links that have one")
+        inertia = self.parameter("body_inertia")
+        put(self.parameter("body_mass"), envs, bodies, mass.to(inertia))
+        put(inertia, envs, bodies, (nominal_inertia * (mass / nominal_mass)[..., None]).to(inertia))
+        self.backend.refresh_constants(envs)
+        self.changed(envs, moved=False)
+
+    def set_friction(self, bodies: Index, envs: Index, friction: Tensor) -> None:
+        """Set the sliding friction (N, bodies) of all the geoms of some bodies."""
+        backend = self.backend
+        if self._friction is None:
+            with torch.inference_mode(False):
+                self._friction = self.scene.actor_friction().to(self.device).repeat(self.num_envs, 1)
+        put(self._friction, envs, bodies, friction.double())
+        self._apply_friction(backend, envs)
+        self.changed(envs, moved=False)
+
+    def _free_joint(self, body: int) -> tuple[int, int] | None:
+        """Where a body's free joint starts in qpos and in qvel."""
+        model = self.model
+        joint = model.body_jntadr[body]
+        if joint < 0 or model.jnt_type[joint] != int(mujoco.mjtJoint.mjJNT_FREE):
+            return None
+        return int(model.jnt_qposadr[joint]), int(model.jnt_dofadr[joint])
+
+    def _place_fixed(self, body: int, envs: Index, position: Tensor, quat: Tensor) -> None:
+        for name, values in (("body_pos", position), ("body_quat", quat)):
+            self.parameter(name)[envs, body] = values.to(self.parameter(name))
+
+    def _apply_friction(self, backend: Backend, envs: Index) -> None:
+        assert self._friction is not None
+        geom_friction = self._friction[envs][:, self.scene.geom_actors(self.model).tolist()]
+        for name, values in friction_parameters(self.model, geom_friction).items():
+            backend.parameter(name)[envs] = values.to(backend.parameter(name))
+
+    def _build(self) -> Backend:
+        geom_actors = self.scene.geom_actors(self.model)
+        new = MujocoBackend(self.model, geom_actors, self.num_envs, self.threads)
+        if self._built is not None:
+            old = self._built[1]
+            for name in STATE_FIELDS:
+                _copy_into_start(new.state(name), old.state(name))
+            for name in self._parameter_names:
+                _copy_into_start(new.parameter(name), old.parameter(name))
+            if "body_mass" in self._parameter_names:
+                new.refresh_constants(ALL)
+        if self._friction is not None:
+            known, self._friction = (
+                self._friction,
+                self.scene.actor_friction().to(self.device).repeat(self.num_envs, 1),
+            )
+            _copy_into_start(self._friction, known[:, :-1])
+            self._apply_friction(new, ALL)
+        self._built = self.scene, new
+        return new
+
+
+def _copy_into_start(larger: Tensor, smaller: Tensor) -> None:
+    larger[tuple(slice(size) for size in smaller.shape)] = smaller
+
+
+def _checked_device(cfg: SimulationManagerCfg) -> torch.device:
+    try:
+        device = torch.device(cfg.device)
+    except RuntimeError as error:
+        raise ValueError(f"device={cfg.device!r} is not a torch device: {error}") from None
+    if device.type != "cpu" or cfg.backend not in ("auto", "mujoco"):
+        raise NotImplementedError(
+            f"device={cfg.device!r} with backend={cfg.backend!r} is not available: "
+            'this version has the "mujoco" backend only, on device="cpu"'
+        )
+    return torch.device("cpu")

@@ -1,0 +1,8 @@
+"""Configs and robot files, turned into one MuJoCo model."""
+
+from embodichain.lab.sim.scene.assembly import GROUND, GROUND_ACTOR, UNNAMED_ACTOR, Scene
+from embodichain.lab.sim.scene.part import Part
+from embodichain.lab.sim.scene.rigid import rigid_part
+from embodichain.lab.sim.scene.robot_file import articulated_part
+
+__all__ = ["GROUND", "GROUND_ACTOR", "UNNAMED_ACTOR", "Part", "Scene", "articulated_part", "rigid_part"]

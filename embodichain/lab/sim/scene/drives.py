@@ -1,0 +1,124 @@
+"""Joint drives, and what a model's actuators say about its joints."""
+
+import mujoco
+import numpy as np
+from mujoco import mjtBias, mjtGain, mjtJoint, mjtLimited, mjtTrn
+
+from embodichain.lab.sim.cfg import JointDrivePropertiesCfg
+from embodichain.utils.names import by_name
+
+
+def scalar_joints(model: mujoco.MjModel) -> np.ndarray:
+    """The ids of the hinge and slide joints."""
+    return np.flatnonzero(np.isin(model.jnt_type, [int(mjtJoint.mjJNT_HINGE), int(mjtJoint.mjJNT_SLIDE)]))
+
+
+def actuated_joints(model: mujoco.MjModel) -> np.ndarray:
+    """For each actuator, the joint that it acts on directly, or -1."""
+    is_direct = np.isin(model.actuator_trntype, [int(mjtTrn.mjTRN_JOINT), int(mjtTrn.mjTRN_JOINTINPARENT)])
+    return np.where(is_direct, model.actuator_trnid[:, 0], -1)
+
+
+def control_types(model: mujoco.MjModel) -> np.ndarray:
+    """For each actuator, what its control sets: "position", "effort" or "other"."""
+    is_proportional = (
+        (model.actuator_gaintype == mjtGain.mjGAIN_FIXED)
+        & (model.actuator_gainprm[:, 0] != 0)
+        & (model.actuator_dyntype != mujoco.mjtDyn.mjDYN_INTEGRATOR)
+        & np.isin(model.actuator_biastype, [int(mjtBias.mjBIAS_NONE), int(mjtBias.mjBIAS_AFFINE)])
+    )
+    bias = model.actuator_biasprm * (model.actuator_biastype == mjtBias.mjBIAS_AFFINE)[:, None]
+    return np.select(
+        [is_proportional & (bias[:, 1] < 0), is_proportional & ~bias.any(axis=1)],
+        ["position", "effort"],
+        "other",
+    )
+
+
+def holding_controls(model: mujoco.MjModel, data: mujoco.MjData) -> np.ndarray:
+    """For each control, the target at which its servo rests in the pose of `data`; NaN if it has none."""
+    for stage in (mujoco.mj_kinematics, mujoco.mj_comPos, mujoco.mj_tendon, mujoco.mj_transmission):
+        stage(model, data)
+    servos = control_types(model) == "position"
+    length = data.actuator_length[model.actuator_outadr[servos]]
+    offset, stiffness = model.actuator_biasprm[servos, :2].T
+    gain = model.actuator_gainprm[servos, 0]
+    controls = np.full(model.nu, np.nan)
+    controls[model.actuator_ctrladr[servos]] = length * (-stiffness / gain) - offset / gain
+    return controls
+
+
+def effort_limits(model: mujoco.MjModel) -> np.ndarray:
+    """For each joint, the largest force or torque that its actuators can apply; inf if nothing limits it."""
+
+    def largest(limited: np.ndarray, ranges: np.ndarray) -> np.ndarray:
+        return np.where(limited, np.abs(ranges).max(axis=1), np.inf)
+
+    by_actuators: dict[int, float] = {}
+    forces = largest(model.actuator_forcelimited, model.actuator_forcerange)
+    controls = largest(model.actuator_ctrllimited, model.actuator_ctrlrange)
+    for actuator, (joint, kind) in enumerate(zip(actuated_joints(model), control_types(model), strict=True)):
+        force, gear = forces[actuator], model.actuator_gear[model.actuator_outadr[actuator], 0]
+        if kind == "effort":
+            force = min(
+                force, controls[model.actuator_ctrladr[actuator]] * abs(model.actuator_gainprm[actuator, 0])
+            )
+        if joint >= 0:
+            by_actuators[joint] = by_actuators.get(joint, 0) + force * abs(gear)
+    limits = largest(model.jnt_actfrclimited, model.jnt_actfrcrange)
+    return np.minimum(limits, [by_actuators.get(joint, np.inf) for joint in range(model.njnt)])
+
+
+def add_drives(spec: mujoco.MjSpec, original: mujoco.MjModel, cfg: JointDrivePropertiesCfg) -> list[str]:
+    """Put drives in place of the actuators of the joints that `cfg` gives a gain. Returns their names."""
+    names = [original.joint(joint).name for joint in scalar_joints(original)]
+    stiffness, damping, max_effort, armature = (
+        by_name("joint", values, names)
+        for values in (cfg.stiffness, cfg.damping, cfg.max_effort, cfg.armature)
+    )
+    for gain_name in {"position": [], "velocity": ["stiffness"], "effort": ["stiffness", "damping"]}[
+        cfg.drive_type
+    ]:
+        if getattr(cfg, gain_name):
+            raise ValueError(f"a drive of type {cfg.drive_type!r} takes no {gain_name}")
+    chosen = {"position": stiffness, "velocity": damping, "effort": max_effort or names}[cfg.drive_type]
+    if not chosen:
+        gain_name = "stiffness" if cfg.drive_type == "position" else "damping"
+        raise ValueError(f"joint_drive_props needs a {gain_name} for its {cfg.drive_type} drives")
+    coupled = _coupled_joints(original)
+    driven = [name for name in names if name in chosen and original.joint(name).id not in coupled]
+
+    for name, value in armature.items():
+        spec.joint(name).armature = value
+    for actuator, joint in zip(list(spec.actuators), actuated_joints(original), strict=True):
+        if joint >= 0 and original.joint(joint).name in driven:
+            spec.delete(actuator)
+    file_limits = effort_limits(original)
+    for name in driven:
+        joint = original.joint(name)
+        limit = max_effort.get(name, file_limits[joint.id])
+        if name in max_effort:
+            spec.joint(name).actfrclimited = mjtLimited.mjLIMITED_FALSE
+        kp, kd = stiffness.get(name, 0.0), damping.get(name, 0.0)
+        gain, control_range = {
+            "position": (kp, joint.range if joint.limited[0] else (-np.inf, np.inf)),
+            "velocity": (kd, (-np.inf, np.inf)),
+            "effort": (1.0, (-limit, limit)),
+        }[cfg.drive_type]
+        # A new spec's defaults, since the file's may hold a gear or a range for its own motors.
+        drive = spec.add_actuator(mujoco.MjSpec().default, name=name, target=name, trntype=mjtTrn.mjTRN_JOINT)
+        drive.gainprm[0], drive.biastype, drive.biasprm[1:3] = gain, mjtBias.mjBIAS_AFFINE, (-kp, -kd)
+        if np.isfinite(control_range).all():
+            drive.ctrllimited, drive.ctrlrange = mjtLimited.mjLIMITED_TRUE, control_range
+        if np.isfinite(limit):
+            drive.forcelimited, drive.forcerange = mjtLimited.mjLIMITED_TRUE, (-limit, limit)
+    return driven
+
+
+def _coupled_joints(model: mujoco.MjModel) -> set[int]:
+    """The joints that follow another joint or an actuated tendon; a drive would fight that."""
+    coupled = set(model.eq_obj1id[(model.eq_type == mujoco.mjtEq.mjEQ_JOINT) & model.eq_active0.astype(bool)])
+    for tendon in model.actuator_trnid[model.actuator_trntype == mjtTrn.mjTRN_TENDON, 0]:
+        path = slice(model.tendon_adr[tendon], model.tendon_adr[tendon] + model.tendon_num[tendon])
+        coupled |= set(model.wrap_objid[path][model.wrap_type[path] == mujoco.mjtWrap.mjWRAP_JOINT])
+    return coupled

@@ -1,0 +1,54 @@
+"""One asset, compiled alone and ready to join a scene."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import mujoco
+import numpy as np
+
+from embodichain.lab.sim.cfg import EntityCfg
+
+START_FIELDS = ("qpos", "qvel", "act", "ctrl", "mocap_pos", "mocap_quat")
+
+
+@dataclass(eq=False)
+class Part:
+    """An asset's spec, model and initial state. Ids in them are local: body 0 is the asset's own world."""
+
+    uid: str
+    spec: mujoco.MjSpec
+    model: mujoco.MjModel
+    start: dict[str, np.ndarray]
+    """The initial value of each of START_FIELDS."""
+    root: int = 1
+    friction: float | None = None
+    """Friction that the user gave, which overrules that of whatever it touches."""
+    options: dict[str, Any] = field(default_factory=dict)
+    """What the file's <option> sets."""
+
+
+def start_of(data: mujoco.MjData) -> dict[str, np.ndarray]:
+    """The state in `data`, in the form of `Part.start`."""
+    return {name: getattr(data, name).copy() for name in START_FIELDS}
+
+
+def existing_file(fpath: str) -> str:
+    """An absolute path, so that later compilations do not depend on the working directory."""
+    path = Path(fpath).expanduser().absolute()
+    if not path.is_file():
+        raise FileNotFoundError(f"there is no file {path}")
+    return str(path)
+
+
+def configured_pose(cfg: EntityCfg) -> tuple[np.ndarray | None, np.ndarray | None]:
+    """The position and the wxyz quaternion that `cfg` asks for; None for what it leaves open."""
+    quat = np.zeros(4)
+    if cfg.init_local_pose is not None:
+        mujoco.mju_mat2Quat(quat, cfg.init_local_pose[:3, :3].flatten())
+        return cfg.init_local_pose[:3, 3], quat
+    position = None if cfg.init_pos is None else np.array(cfg.init_pos)
+    if cfg.init_rot is None:
+        return position, None
+    mujoco.mju_euler2Quat(quat, np.radians(cfg.init_rot), "XYZ")
+    return position, quat

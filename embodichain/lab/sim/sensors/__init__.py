@@ -1,0 +1,19 @@
+"""Sensors: each turns the world's state into a TensorDict with one row per env."""
+
+from embodichain.lab.sim.sensors.base import BaseSensor, SensorCfg, register_sensor
+from embodichain.lab.sim.sensors.contact_actors import ContactActorInfo
+from embodichain.lab.sim.sensors.contact_cfg import ArticulationContactFilterCfg, ContactSensorCfg
+from embodichain.lab.sim.sensors.contact_history import ContactHistory
+from embodichain.lab.sim.sensors.contact_sensor import ContactQueryCapabilities, ContactSensor
+
+__all__ = [
+    "ArticulationContactFilterCfg",
+    "BaseSensor",
+    "ContactActorInfo",
+    "ContactHistory",
+    "ContactQueryCapabilities",
+    "ContactSensor",
+    "ContactSensorCfg",
+    "SensorCfg",
+    "register_sensor",
+]

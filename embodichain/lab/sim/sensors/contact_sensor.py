@@ -1,0 +1,269 @@
+"""The contact sensor. B is the number of envs, and M is `max_contacts_per_env`."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import torch
+from tensordict import TensorDict
+from torch import Tensor
+
+from embodichain.lab.sim.sensors import contact_actors
+from embodichain.lab.sim.sensors.base import BaseSensor, register_sensor
+from embodichain.lab.sim.sensors.contact_actors import ContactActorInfo
+from embodichain.lab.sim.sensors.contact_cfg import ContactSensorCfg
+from embodichain.lab.sim.sensors.contact_filter import check_history, watched_actors
+from embodichain.lab.sim.sensors.contact_history import ContactHistory, checked_dt
+from embodichain.lab.sim.sensors.contact_kernels import filter_rows, scatter_rows
+from embodichain.utils.kernels import Launcher
+from embodichain.utils.tensors import Ids, as_tensor, clear
+
+if TYPE_CHECKING:
+    from embodichain.lab.sim.manager import SimulationManager
+
+_LAYOUT = {
+    "position": ((3,), torch.float32),
+    "normal": ((3,), torch.float32),
+    "friction": ((3,), torch.float32),
+    "impulse": ((), torch.float32),
+    "distance": ((), torch.float32),
+    "user_ids": ((2,), torch.int32),
+    "is_valid": ((), torch.bool),
+}
+
+
+@dataclass(frozen=True)
+class ContactQueryCapabilities:
+    """Which parts of a contact row the engine provides."""
+
+    geometry: bool
+    impulse: bool
+    friction: bool
+
+
+@register_sensor("ContactSensor", ContactSensorCfg)
+class ContactSensor(BaseSensor):
+    """Reports the contacts of the substep just taken, and feeds every substep to its histories.
+
+    Attributes:
+        item_user_ids: The ids of the watched actors in all envs, flat.
+        item_env_ids: The env of each of those, -1 for the ground.
+        item_user_env_ids_map: Indexed by a watched actor's id, its env; -1 elsewhere.
+    """
+
+    cfg: ContactSensorCfg
+
+    def __init__(
+        self,
+        config: ContactSensorCfg,
+        device: torch.device | str = "cpu",
+        *,
+        owner: "SimulationManager | None" = None,
+    ) -> None:
+        if owner is not None:
+            self.sim = owner
+        if not hasattr(self, "sim"):
+            raise ValueError("a ContactSensor needs a simulation: use sim.add_sensor(cfg), or pass owner=sim")
+        super().__init__(self.sim.checked_cfg(config, ContactSensorCfg), self.sim.device)
+        self._watched = watched_actors(self.sim, self.cfg)
+        self.histories: dict[str, ContactHistory] = {}
+        with torch.inference_mode(False):
+            self._allocate()
+        self._filter_rows = Launcher(filter_rows, self.device)
+        self._scatter_rows = Launcher(scatter_rows, self.device)
+        self._has_warned = False
+        self.sim.hold_sensor(self)
+
+    def _allocate(self) -> None:
+        def per_env(dtype: torch.dtype, *shape: int) -> Tensor:
+            return torch.zeros(self.num_instances, *shape, dtype=dtype, device=self.device)
+
+        self.item_user_ids = contact_actors.ids_of(self._watched, self.sim).unique()
+        self.item_env_ids = contact_actors.split_ids(self.item_user_ids, self.num_instances)[1]
+        self.item_user_env_ids_map = self.item_env_ids.new_full((int(self.item_user_ids.max()) + 1,), -1)
+        self.item_user_env_ids_map[self.item_user_ids] = self.item_env_ids
+
+        selected = torch.zeros(max(self._watched) + 1, dtype=torch.uint8, device=self.device)
+        selected[self._watched] = 1
+        self._filter = {"selected": selected, "needed": 2 if self.cfg.filter_need_both_actor else 1}
+        size = self.cfg.max_contacts_per_env
+        self._fields = {key: per_env(dtype, size, *shape) for key, (shape, dtype) in _LAYOUT.items()}
+        self._data.update(self._fields)
+        self._row_ids = per_env(torch.int32, 0, 2)
+        self._filled, self._cut, self._dropped = (per_env(torch.int32) for _ in range(3))
+        self._cleared_serial = per_env(torch.int64) - 1
+
+    @property
+    def contact_capabilities(self) -> ContactQueryCapabilities:
+        """Every engine provides whole rows."""
+        return ContactQueryCapabilities(geometry=True, impulse=True, friction=True)
+
+    @property
+    def requires_substep_update(self) -> bool:
+        """True once the sensor has a history."""
+        return bool(self.histories)
+
+    @property
+    def samples_substeps_together(self) -> bool:
+        # An override of update_physics_step expects its call after every substep.
+        return getattr(self.update_physics_step, "__func__", None) is _OWN_UPDATE_PHYSICS_STEP
+
+    @property
+    def max_total_contacts(self) -> int:
+        """The rows that the data has room for, over all envs."""
+        return self.num_instances * self.cfg.max_contacts_per_env
+
+    @property
+    def total_current_contacts(self) -> int:
+        """The valid rows in the data, over all envs."""
+        super().get_data(copy=False)
+        return int(self._filled.sum())
+
+    @property
+    def dropped_contacts(self) -> int:
+        """The rows that the data missed: over the control interval with a history, else in the last substep."""
+        super().get_data(copy=False)
+        return int((self._dropped if self.histories else self._cut).sum())
+
+    def get_data(self, copy: bool = True) -> TensorDict:
+        """The contacts of the substep just taken: valid rows first, zeros after, in the arena frame.
+
+        `position`, `normal` (from actor 0 to actor 1) and `friction` (an impulse) are (B, M, 3);
+        `impulse` (along the normal), `distance` (negative in overlap) and `is_valid` are (B, M);
+        `user_ids` is (B, M, 2). The force `(normal * impulse + friction) / dt` acts on actor 1.
+        """
+        data = super().get_data(copy)
+        if not self._has_warned and self._cut.any():
+            self._has_warned = True
+            warnings.warn(
+                f"sensor {self.uid!r} is missing {int(self._cut.sum())} contacts from its data: raise "
+                f"max_contacts_per_env from {self.cfg.max_contacts_per_env}. dropped_contacts keeps the count.",
+                stacklevel=2,
+            )
+        return data
+
+    def update(self, **kwargs: Any) -> None:
+        """Read the contacts of the substep just taken. No history advances."""
+        revision, contacts = self._checked_revision(), self.sim.world.contacts
+        self._scatter_rows(
+            self.num_instances,
+            rows=contacts.rows,
+            bounds=contacts.bounds,
+            lost=contacts.lost,
+            substep=contacts.substeps - 1,
+            serial=contacts.serial,
+            cleared_serial=self._cleared_serial,
+            filled=self._filled,
+            cut=self._cut,
+            **self._filter,
+            **self._fields,
+        )
+        self._updated_at = revision
+
+    def begin_control_step(self) -> None:
+        """Start an interval in every history. Timers run on."""
+        self._dropped.zero_()
+        for history in self.histories.values():
+            history.begin_control_step()
+
+    def update_physics_step(self, dt: float) -> None:
+        """Advance every history by one sample of the substep just taken."""
+        checked_dt(dt)
+        self._sample(dt, 1)
+
+    def update_physics_steps(self, dt: float, count: int) -> None:
+        if count == 1:
+            self.update_physics_step(dt)
+        else:
+            self._sample(dt, count)
+
+    def _sample(self, dt: float, count: int) -> None:
+        contacts = self.sim.world.contacts
+        substeps = range(contacts.substeps - count, contacts.substeps)
+        if self._row_ids.shape[1] != contacts.capacity:
+            self._row_ids = self._row_ids.new_empty(self.num_instances, contacts.capacity, 2)
+        self._filter_rows(
+            self.num_instances,
+            rows=contacts.rows,
+            bounds=contacts.bounds,
+            lost=contacts.lost,
+            first_substep=substeps.start,
+            end_substep=substeps.stop,
+            max_contacts=self.cfg.max_contacts_per_env,
+            ids=self._row_ids,
+            dropped=self._dropped,
+            **self._filter,
+        )
+        for history in self.histories.values():
+            history.reduce(contacts.rows, self._row_ids, contacts.bounds, substeps, dt)
+
+    def reset(self, env_ids: Ids = None) -> None:
+        """Clear the rows and the histories of some envs."""
+        envs = self._envs(env_ids)
+        self._cleared_serial[envs] = self.sim.world.contacts.serial
+        clear(self._dropped, envs)
+        for history in self.histories.values():
+            history.reset(envs)
+        self._updated_at = None
+
+    def create_history(
+        self,
+        name: str,
+        actor_ids: Tensor,
+        *,
+        counterpart_ids: Tensor | None = None,
+        include_unknown_counterpart: bool = False,
+        force_threshold: float = 0.0,
+    ) -> ContactHistory:
+        """Add a `ContactHistory`, with its arguments, that the sensor samples every substep and resets.
+
+        It sees every row that passes the sensor's filter, also those that do not fit into M.
+        """
+        self._checked_revision()
+        if name in self.histories:
+            raise ValueError(f"sensor {self.uid!r} already has a history named {name!r}")
+        with torch.inference_mode(False):
+            history = ContactHistory(
+                as_tensor(actor_ids, self.device),
+                counterpart_ids=counterpart_ids,
+                include_unknown_counterpart=include_unknown_counterpart,
+                force_threshold=force_threshold,
+            )
+        check_history(self.sim, self.cfg, self._watched, history)
+        self.histories[name] = history
+        return history
+
+    def get_actor_ids(self, uid: str, link_names: Sequence[str] | None = None) -> Tensor:
+        """Ids (B, K) of a rigid object, of "default_plane", or of links by name or regular expression.
+
+        Links come in the order asked for. None selects all the links of an articulation.
+        """
+        return contact_actors.ids_of(contact_actors.find_actors(self.sim, uid, link_names), self.sim)
+
+    def get_actor_info(self, actor_id: int) -> ContactActorInfo:
+        """What an id in `user_ids` stands for."""
+        return contact_actors.describe(self.sim, int(actor_id))
+
+    def filter_by_user_ids(self, item_user_ids: Tensor, env_ids: Ids = None) -> TensorDict:
+        """The valid rows, flat, with both actors or either among the ids, as `filter_need_both_actor` says."""
+        envs = self._envs(env_ids)
+        data = self.get_data(copy=False)[envs]
+        matches = torch.isin(data["user_ids"], as_tensor(item_user_ids, self.device))
+        return data[
+            data["is_valid"] & (matches.all(-1) if self.cfg.filter_need_both_actor else matches.any(-1))
+        ]
+
+    def get_arena_pose(self, to_matrix: bool = False) -> None:
+        """None: a contact sensor has no pose."""
+
+    def get_local_pose(self, to_matrix: bool = False) -> NoReturn:
+        """Raises RuntimeError: a contact sensor has no pose."""
+        raise RuntimeError("a contact sensor has no pose: it reports contacts wherever its actors are")
+
+    def set_local_pose(self, pose: Tensor, env_ids: Ids = None) -> NoReturn:
+        """Raises RuntimeError: a contact sensor has no pose."""
+        self.get_local_pose()
+
+
+_OWN_UPDATE_PHYSICS_STEP = ContactSensor.update_physics_step

@@ -1,0 +1,52 @@
+"""The shapes of rigid objects. Lengths are in metres, and round shapes lie along their Z axis."""
+
+from typing import ClassVar
+
+from embodichain.utils import MISSING, Config, configclass
+from embodichain.utils.field_types import FilePath, Positive
+
+
+@configclass
+class ShapeCfg(Config):
+    """The base of all shapes. In a dict, `shape_type` names the class: "Cube", "Sphere" and so on."""
+
+    type_key: ClassVar[str] = "shape_type"
+
+
+@configclass
+class CubeCfg(ShapeCfg):
+    """A box, by its full edge lengths."""
+
+    size: tuple[Positive, Positive, Positive] = MISSING
+
+
+@configclass
+class SphereCfg(ShapeCfg):
+    """A ball."""
+
+    radius: Positive = MISSING
+
+
+@configclass
+class CapsuleCfg(ShapeCfg):
+    """A cylinder of full length `height`, with a half ball added at each end."""
+
+    radius: Positive = MISSING
+    height: Positive = MISSING
+
+
+@configclass
+class CylinderCfg(ShapeCfg):
+    """A cylinder of full length `height`."""
+
+    radius: Positive = MISSING
+    height: Positive = MISSING
+
+
+@configclass
+class MeshCfg(ShapeCfg):
+    """An STL or OBJ file. It collides as its convex hull, or as the convex parts in `collision_fpaths`."""
+
+    fpath: FilePath = MISSING
+    scale: Positive | tuple[Positive, Positive, Positive] = 1.0
+    collision_fpaths: list[FilePath] = []

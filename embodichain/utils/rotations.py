@@ -1,0 +1,67 @@
+"""Batched rotations. Quaternions are (x, y, z, w) and poses (x, y, z, qx, qy, qz, qw)."""
+
+import torch
+from torch import Tensor
+
+
+def rotate(quat: Tensor, vector: Tensor, inverse: bool = False) -> Tensor:
+    """Vectors (..., 3) turned by unit quaternions (..., 4), or by their inverses."""
+    axis = quat[..., :3]
+    inner = torch.linalg.cross(axis, vector).addcmul_(quat[..., 3:], vector, value=-1 if inverse else 1)
+    return vector.add(torch.linalg.cross(axis, inner), alpha=2)
+
+
+def turned_about_z(quat: Tensor, angle: Tensor) -> Tensor:
+    """Orientations (..., 4) turned by `angle` (..., 1), in radians, about the fixed Z axis."""
+    half = angle / 2
+    x, y, z, w = quat.unbind(-1)
+    return (quat * half.cos()).addcmul_(torch.stack([-y, x, w, -z], -1), half.sin())
+
+
+def quat_to_matrix(quat: Tensor) -> Tensor:
+    """Unit quaternions (..., 4) as rotation matrices (..., 3, 3)."""
+    axes = torch.eye(3, dtype=quat.dtype, device=quat.device).expand(*quat.shape[:-1], 3, 3)
+    return rotate(quat[..., None, :], axes).mT
+
+
+def matrix_to_quat(matrix: Tensor) -> Tensor:
+    """Rotation matrices (..., 3, 3) as unit quaternions (..., 4)."""
+    xx, xy, xz, yx, yy, yz, zx, zy, zz = matrix.flatten(-2).unbind(-1)
+    # Each row is the quaternion times one of its own components; the longest is the most accurate.
+    rows = [
+        (1 + xx - yy - zz, xy + yx, xz + zx, zy - yz),
+        (xy + yx, 1 - xx + yy - zz, yz + zy, xz - zx),
+        (xz + zx, yz + zy, 1 - xx - yy + zz, yx - xy),
+        (zy - yz, xz - zx, yx - xy, 1 + xx + yy + zz),
+    ]
+    candidates = torch.stack([torch.stack(row, -1) for row in rows], -2)
+    best = candidates.diagonal(dim1=-2, dim2=-1).argmax(-1)
+    quat = candidates.take_along_dim(best[..., None, None], -2).squeeze(-2)
+    return quat / quat.norm(dim=-1, keepdim=True)
+
+
+def pose_to_matrix(pose: Tensor) -> Tensor:
+    """Poses (..., 7) as transforms (..., 4, 4)."""
+    matrix = pose.new_zeros(*pose.shape[:-1], 4, 4)
+    matrix[..., :3, :3] = quat_to_matrix(pose[..., 3:])
+    matrix[..., :3, 3] = pose[..., :3]
+    matrix[..., 3, 3] = 1
+    return matrix
+
+
+def checked_pose(pose: Tensor) -> Tensor:
+    """A caller's poses (..., 7) or transforms (..., 4, 4) as poses with unit quaternions."""
+    if pose.shape[-2:] == (4, 4):
+        rotation = pose[..., :3, :3]
+        identity = torch.eye(3, dtype=pose.dtype, device=pose.device)
+        if not (torch.allclose(rotation @ rotation.mT, identity, atol=1e-2) and (rotation.det() > 0).all()):
+            raise ValueError("a pose's upper left 3x3 must be a rotation")
+        pose = torch.cat([pose[..., :3, 3], matrix_to_quat(rotation)], -1)
+    if pose.shape[-1:] != (7,):
+        raise ValueError(f"a pose must have shape (N, 7) or (N, 4, 4), got {tuple(pose.shape)}")
+    pose = pose.clone()
+    quat = pose[..., 3:]
+    quat /= torch.linalg.vector_norm(quat, dim=-1, keepdim=True)
+    if not pose.sum().isfinite():
+        raise ValueError("a pose must be finite, with a quaternion that is not zero")
+    return pose

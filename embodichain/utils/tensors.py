@@ -1,0 +1,90 @@
+"""Checking the ids and values that callers pass, and indexing batches with them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+Ids = Sequence[int] | np.ndarray | Tensor | None
+"""A list, an integer tensor or a boolean mask, in any order and on any device. None selects all."""
+
+Index = Tensor | slice
+"""Ids after checking. Runs of ids are slices, which torch indexes several times faster."""
+
+ALL = slice(None)
+
+
+def checked_ids(ids: Ids | slice, size: int, device: torch.device, name: str = "env_ids") -> Index:
+    """`ids` as an index into `size` rows, in the caller's order."""
+    if ids is None or isinstance(ids, slice):
+        return ids or ALL
+    array = ids.numpy(force=True) if isinstance(ids, Tensor) else np.array(ids)
+    if array.dtype == bool:
+        if array.shape != (size,):
+            raise ValueError(f"{name} as a mask must have shape ({size},), got {array.shape}")
+        array = np.flatnonzero(array)
+    elif array.ndim > 1 or (array.size and array.dtype.kind not in "iu"):
+        raise ValueError(f"{name} must be a flat list of integers or a mask, got {array.dtype} {array.shape}")
+    array = array.astype(np.int64).reshape(-1)
+    if array.size == 1 and 0 <= (only := int(array[0])) < size:
+        return slice(only, only + 1)
+    # As unsigned numbers negative ids are huge, so one pass finds both kinds of stray.
+    if array.size and array.view(np.uint64).max() >= size:
+        stray = array[(array < 0) | (array >= size)][0]
+        raise IndexError(f"{name} must be from 0 to {size - 1}, got {stray}")
+    return torch.from_numpy(array).to(device)
+
+
+def as_index(ids: Sequence[int] | np.ndarray, device: torch.device) -> Index:
+    """Trusted ids as an index."""
+    ids = [int(i) for i in ids]
+    if ids and ids == list(range(ids[0], ids[0] + len(ids))):
+        return slice(ids[0], ids[0] + len(ids))
+    with torch.inference_mode(False):
+        return torch.tensor(ids, dtype=torch.int64, device=device)
+
+
+def count(index: Index, size: int) -> int:
+    """How many of `size` rows an index selects."""
+    return len(range(size)[index]) if isinstance(index, slice) else index.shape[0]
+
+
+def as_tensor(values: Any, device: torch.device, dtype: torch.dtype | None = None) -> Tensor:
+    """Tensors, arrays or lists as a tensor without gradients. It may share the caller's memory."""
+    if not isinstance(values, Tensor):
+        values = torch.from_numpy(np.array(values, order="C"))
+    return (values.detach() if values.requires_grad else values).to(device, dtype)
+
+
+def checked_values(name: str, values: Any, shape: tuple[int, ...], like: Tensor) -> Tensor:
+    """`values` in `shape`, with the dtype and device of `like`. One env's worth, or a number, serves all."""
+    tensor = as_tensor(values, like.device, like.dtype)
+    if tensor.shape == shape:
+        return tensor
+    if tensor.shape not in ((), shape[1:], (1, *shape[1:])):
+        raise ValueError(f"{name} must have shape {shape} or {shape[1:]}, got {tuple(tensor.shape)}")
+    return tensor.expand(shape)
+
+
+def take(batch: Tensor, columns: Index) -> Tensor:
+    """A float32 copy of `batch[:, columns]`."""
+    if isinstance(columns, slice):
+        return batch[:, columns].to(torch.float32, copy=True)
+    return batch.index_select(1, columns).float()
+
+
+def put(batch: Tensor, rows: Index, columns: Index, values: Tensor) -> None:
+    """Write `values`, (rows, columns, ...), into that block of `batch`."""
+    if isinstance(rows, Tensor) and isinstance(columns, Tensor):
+        rows = rows[:, None]
+    batch[rows, columns] = values
+
+
+def clear(batch: Tensor, rows: Index) -> None:
+    """Zero some rows in place."""
+    if isinstance(rows, slice):
+        batch[rows].zero_()
+    else:
+        batch.index_fill_(0, rows, 0)
