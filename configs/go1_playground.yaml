@@ -11,9 +11,6 @@ histories:
   feet: {links: [FR_calf, FL_calf, RR_calf, RL_calf]}
   body: null # Only the feet collide in this scene.
 
-rewards:
-  feet_slip: {params: {sites: [FR, FL, RR, RL]}}
-
 terminations:
   body_contact: null
   tilted: {params: {degrees: 90}}

@@ -24,9 +24,7 @@ from embodichain.utils.cores import SerialTorch
 ENVPOOL_TASK = "Go1JoystickFlatTerrain-v1"
 ENVPOOL_ENVS = 256  # It takes 51 MB for each.
 
-_GO1_SCENE = (
-    "mujoco/playground/assets/mujoco_playground/_src/locomotion/go1/xmls/scene_mjx_feetonly_flat_terrain.xml"
-)
+_GO1_SCENE = "mujoco/playground/assets/mujoco_playground/_src/locomotion/go1/xmls/scene_mjx_feetonly_flat_terrain.xml"
 _GO1_SOLVER = {"iterations": 1, "ls_iterations": 5, "integrator": "euler"}
 _WARM_UP_SECONDS = 10.0  # Of simulated time: long enough for pushes and new commands to be under way.
 _ENV_STEPS_PER_ROUND = 8192
@@ -35,9 +33,7 @@ Round = Callable[[], float]
 """Runs some steps, and returns their env steps per second."""
 
 
-def against_bare_physics(
-    task: str, config: Path | None, num_envs: int, seconds: float
-) -> tuple[list[float], ...]:
+def against_bare_physics(task: str, config: Path | None, num_envs: int, seconds: float) -> tuple[list[float], ...]:
     """Each round's env steps/s for `env.step`, and for `Batch.step` on the same model, states and controls."""
     envs = _running(task, config, num_envs)
     bare = Batch(envs.sim.physics_model, num_envs, envs.sim.world.threads)
@@ -74,14 +70,10 @@ def against_envpool(seconds: float) -> tuple[list[float], ...]:
             _running(VELOCITY_TASK, config | {"sim": config["sim"] | solver}, ENVPOOL_ENVS)
             for solver in (_GO1_SOLVER, {})
         ]
-    peer = envpool.make(
-        ENVPOOL_TASK, "gymnasium", num_envs=ENVPOOL_ENVS, num_threads=ours[0].sim.world.threads
-    )
+    peer = envpool.make(ENVPOOL_TASK, "gymnasium", num_envs=ENVPOOL_ENVS, num_threads=ours[0].sim.world.threads)
     peer.reset()
     _stepper(peer, 100)()
-    rates = _take_turns(
-        [_stepper(envs, _ENV_STEPS_PER_ROUND // ENVPOOL_ENVS) for envs in (peer, *ours)], seconds
-    )
+    rates = _take_turns([_stepper(envs, _ENV_STEPS_PER_ROUND // ENVPOOL_ENVS) for envs in (peer, *ours)], seconds)
     for envs in (peer, *ours):
         envs.close()
     return rates

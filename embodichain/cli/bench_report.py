@@ -16,9 +16,7 @@ from embodichain.utils.cores import usable_cores
 _ENVS_FOR_MEMORY = 4096
 
 
-def run_bench(
-    task: str, config: Path | None, sizes: tuple[int, ...], seconds: float, with_envpool: bool
-) -> None:
+def run_bench(task: str, config: Path | None, sizes: tuple[int, ...], seconds: float, with_envpool: bool) -> None:
     """Measure, and print a table for each comparison."""
     if not 0 < seconds < math.inf or not sizes or min(sizes) < 1:
         raise ValueError(f"--seconds and --num-envs must be positive, got {seconds} and {sizes}")
@@ -44,9 +42,7 @@ def run_bench(
         )
 
     if with_envpool and importlib.util.find_spec("envpool") is None:
-        console.print(
-            'EnvPool is not installed. To compare with it, run in the checkout: pip install ".[bench]"'
-        )
+        console.print('EnvPool is not installed. To compare with it, run in the checkout: pip install ".[bench]"')
     elif with_envpool:
         with console.status("Timing EnvPool"):
             rates = measure.against_envpool(seconds)

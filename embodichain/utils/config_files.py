@@ -110,9 +110,7 @@ def _merged_entries(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict
 
 def _by_uid(name: str, entries: Any) -> dict[Any, Any]:
     if isinstance(entries, Mapping):
-        return {
-            uid: {"uid": uid, **item} if isinstance(item, Mapping) else item for uid, item in entries.items()
-        }
+        return {uid: {"uid": uid, **item} if isinstance(item, Mapping) else item for uid, item in entries.items()}
     if not isinstance(entries, list):
         raise ConfigError(f"expected a list, got {entries!r}", name)
     uids = [item.get("uid") if isinstance(item, Mapping) else getattr(item, "uid", None) for item in entries]

@@ -4,18 +4,10 @@ import torch
 from torch import Tensor
 
 
-def rotate(quat: Tensor, vector: Tensor, inverse: bool = False) -> Tensor:
-    """Vectors (..., 3) turned by unit quaternions (..., 4), or by their inverses."""
+def rotate(quat: Tensor, vector: Tensor) -> Tensor:
+    """Vectors (..., 3) turned by unit quaternions (..., 4)."""
     axis = quat[..., :3]
-    inner = torch.linalg.cross(axis, vector).addcmul_(quat[..., 3:], vector, value=-1 if inverse else 1)
-    return vector.add(torch.linalg.cross(axis, inner), alpha=2)
-
-
-def turned_about_z(quat: Tensor, angle: Tensor) -> Tensor:
-    """Orientations (..., 4) turned by `angle` (..., 1), in radians, about the fixed Z axis."""
-    half = angle / 2
-    x, y, z, w = quat.unbind(-1)
-    return (quat * half.cos()).addcmul_(torch.stack([-y, x, w, -z], -1), half.sin())
+    return vector + 2 * torch.linalg.cross(axis, torch.linalg.cross(axis, vector) + quat[..., 3:] * vector)
 
 
 def quat_to_matrix(quat: Tensor) -> Tensor:
@@ -49,19 +41,14 @@ def pose_to_matrix(pose: Tensor) -> Tensor:
     return matrix
 
 
-def checked_pose(pose: Tensor) -> Tensor:
-    """A caller's poses (..., 7) or transforms (..., 4, 4) as poses with unit quaternions."""
-    if pose.shape[-2:] == (4, 4):
-        rotation = pose[..., :3, :3]
-        identity = torch.eye(3, dtype=pose.dtype, device=pose.device)
-        if not (torch.allclose(rotation @ rotation.mT, identity, atol=1e-2) and (rotation.det() > 0).all()):
-            raise ValueError("a pose's upper left 3x3 must be a rotation")
-        pose = torch.cat([pose[..., :3, 3], matrix_to_quat(rotation)], -1)
-    if pose.shape[-1:] != (7,):
+def as_pose_vectors(pose: Tensor) -> Tensor:
+    """A caller's poses (..., 7) or transforms (..., 4, 4) as poses (..., 7)."""
+    if pose.shape[-1:] == (7,):
+        return pose
+    if pose.shape[-2:] != (4, 4):
         raise ValueError(f"a pose must have shape (N, 7) or (N, 4, 4), got {tuple(pose.shape)}")
-    pose = pose.clone()
-    quat = pose[..., 3:]
-    quat /= torch.linalg.vector_norm(quat, dim=-1, keepdim=True)
-    if not pose.sum().isfinite():
-        raise ValueError("a pose must be finite, with a quaternion that is not zero")
-    return pose
+    rotation = pose[..., :3, :3]
+    identity = torch.eye(3, dtype=pose.dtype, device=pose.device)
+    if not (torch.allclose(rotation @ rotation.mT, identity, atol=1e-2) and (rotation.det() > 0).all()):
+        raise ValueError("a pose's upper left 3x3 must be a rotation")
+    return torch.cat([pose[..., :3, 3], matrix_to_quat(rotation)], -1)

@@ -15,11 +15,17 @@ Index = Tensor | slice
 
 ALL = slice(None)
 
+_FEW = 64  # Up to this many ids, as a step's resets have, Python checks them faster than numpy.
+
 
 def checked_ids(ids: Ids | slice, size: int, device: torch.device, name: str = "env_ids") -> Index:
     """`ids` as an index into `size` rows, in the caller's order."""
     if ids is None or isinstance(ids, slice):
         return ids or ALL
+    if isinstance(ids, Tensor) and ids.dtype is torch.int64 and ids.ndim == 1 and 0 < ids.shape[0] <= _FEW:
+        values = ids.tolist()
+        if min(values) >= 0 and max(values) < size:
+            return ids if ids.device == device else ids.to(device)
     array = ids.numpy(force=True) if isinstance(ids, Tensor) else np.array(ids)
     if array.dtype == bool:
         if array.shape != (size,):
@@ -28,8 +34,6 @@ def checked_ids(ids: Ids | slice, size: int, device: torch.device, name: str = "
     elif array.ndim > 1 or (array.size and array.dtype.kind not in "iu"):
         raise ValueError(f"{name} must be a flat list of integers or a mask, got {array.dtype} {array.shape}")
     array = array.astype(np.int64).reshape(-1)
-    if array.size == 1 and 0 <= (only := int(array[0])) < size:
-        return slice(only, only + 1)
     # As unsigned numbers negative ids are huge, so one pass finds both kinds of stray.
     if array.size and array.view(np.uint64).max() >= size:
         stray = array[(array < 0) | (array >= size)][0]
@@ -55,7 +59,9 @@ def as_tensor(values: Any, device: torch.device, dtype: torch.dtype | None = Non
     """Tensors, arrays or lists as a tensor without gradients. It may share the caller's memory."""
     if not isinstance(values, Tensor):
         values = torch.from_numpy(np.array(values, order="C"))
-    return (values.detach() if values.requires_grad else values).to(device, dtype)
+    if values.requires_grad:
+        values = values.detach()
+    return values if values.dtype is dtype and values.device == device else values.to(device, dtype)
 
 
 def checked_values(name: str, values: Any, shape: tuple[int, ...], like: Tensor) -> Tensor:
@@ -77,14 +83,17 @@ def take(batch: Tensor, columns: Index) -> Tensor:
 
 def put(batch: Tensor, rows: Index, columns: Index, values: Tensor) -> None:
     """Write `values`, (rows, columns, ...), into that block of `batch`."""
-    if isinstance(rows, Tensor) and isinstance(columns, Tensor):
-        rows = rows[:, None]
-    batch[rows, columns] = values
-
-
-def clear(batch: Tensor, rows: Index) -> None:
-    """Zero some rows in place."""
     if isinstance(rows, slice):
-        batch[rows].zero_()
+        batch[rows, columns] = values
+    elif isinstance(columns, slice):
+        batch[:, columns].index_copy_(0, rows, values)
     else:
-        batch.index_fill_(0, rows, 0)
+        batch[rows[:, None], columns] = values
+
+
+def fill(batch: Tensor, rows: Index, value: int = 0) -> None:
+    """Overwrite some rows in place."""
+    if isinstance(rows, slice):
+        (batch if rows is ALL else batch[rows]).fill_(value)
+    else:
+        batch.index_fill_(0, rows, value)

@@ -8,9 +8,7 @@ from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
 
-def save_gait_diagram(
-    path: Path, feet: Sequence[str], times: ArrayLike, contact: ArrayLike, force: ArrayLike
-) -> None:
+def save_gait_diagram(path: Path, feet: Sequence[str], times: ArrayLike, contact: ArrayLike, force: ArrayLike) -> None:
     """Draw samples at `times` (T,) in seconds of `contact` (T, feet) and vertical `force` (T, feet) in newtons."""
     times, contact, force = np.asarray(times), np.asarray(contact), np.asarray(force)
     figure = Figure(figsize=(9, 2 + 0.9 * len(feet)), layout="constrained")

@@ -90,9 +90,7 @@ class EndEffectorDeltaActionCfg(ActionCfg):
 
         def apply(action: Tensor) -> None:
             jacobian = robot.get_jacobian(self.link)[:, : len(scales), joints]
-            move = torch.linalg.solve_ex(
-                jacobian @ jacobian.mT + regulariser, (action * scale)[..., None]
-            ).result
+            move = torch.linalg.solve_ex(jacobian @ jacobian.mT + regulariser, (action * scale)[..., None]).result
             robot.set_control(robot.get_qpos()[:, joints] + (jacobian.mT @ move)[..., 0], ids)
 
         return Action(len(scales), apply)
@@ -101,9 +99,7 @@ class EndEffectorDeltaActionCfg(ActionCfg):
 def _controls(robot: Robot, patterns: str | list[str], kind: str) -> list[int]:
     ids = match("control", patterns, robot.control_names)
     if others := [robot.control_names[i] for i in ids if robot.control_types[i] != kind]:
-        raise ValueError(
-            f"the controls {others} are not {kind} drives: give the robot joint_drive_props that are"
-        )
+        raise ValueError(f"the controls {others} are not {kind} drives: give the robot joint_drive_props that are")
     return ids
 
 

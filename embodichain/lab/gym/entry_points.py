@@ -36,9 +36,7 @@ def make_vector_env(
     return TaskEnv(cfg, autoreset_mode)
 
 
-def make_env(
-    task: Callable[[], TaskCfg] | str, num_envs: int | None = None, **options: Any
-) -> gym.Env[Any, Any]:
+def make_env(task: Callable[[], TaskCfg] | str, num_envs: int | None = None, **options: Any) -> gym.Env[Any, Any]:
     """One numpy env or, given `num_envs`, the batched env. `options` are those of `make_vector_env`."""
     limit = _limit_given_to_make()
     if num_envs is not None:
@@ -50,9 +48,7 @@ def make_env(
         return BatchedEnv(make_vector_env(task, num_envs, **options))
     if "autoreset_mode" in options:
         raise ValueError("a single env does not reset itself: autoreset_mode needs num_envs")
-    return SingleEnv(
-        make_vector_env(task, autoreset_mode=AutoresetMode.DISABLED, max_episode_steps=limit, **options)
-    )
+    return SingleEnv(make_vector_env(task, autoreset_mode=AutoresetMode.DISABLED, max_episode_steps=limit, **options))
 
 
 def _limit_given_to_make() -> int | None:

@@ -32,9 +32,7 @@ class Events:
         events = [(self._effect("events", name, cfg), cfg.every) for name, cfg in env.cfg.events.items()]
 
         self._curriculum = [self._effect("curriculum", name, cfg) for name, cfg in env.cfg.curriculum.items()]
-        self._at_reset = [effect for effect, every in events if every is None] + [
-            effect for effect, _ in commands
-        ]
+        self._at_reset = [effect for effect, every in events if every is None] + [effect for effect, _ in commands]
         self._timed = [(effect, every) for effect, every in commands + events if every is not None]
         # Waits are in steps. Half a step less rounds them to the nearest.
         self._shortest, self._longest = (
@@ -53,9 +51,7 @@ class Events:
         for effect in self._at_reset:
             effect(env_ids)
         if self._timed:
-            self._deadlines[env_ids] = self._after(
-                self._env.rng.uniform(self._shortest, self._longest, None, env_ids)
-            )
+            self._deadlines[env_ids] = self._after(self._env.rng.uniform(self._shortest, self._longest, None, env_ids))
 
     def tick(self) -> None:
         """Count one step."""

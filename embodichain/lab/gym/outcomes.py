@@ -3,12 +3,17 @@
 from typing import TYPE_CHECKING
 
 import torch
+import warp as wp
 from torch import Tensor
 
+from embodichain.lab.gym.columns import Columns, TermValues, table_of
 from embodichain.lab.gym.term import Term, config_path
+from embodichain.utils.kernels import Launcher
 
 if TYPE_CHECKING:
     from embodichain.lab.gym.task_env import TaskEnv
+
+wp.set_module_options({"enable_backward": False})
 
 
 class Terminations:
@@ -36,29 +41,40 @@ class Terminations:
             (env.truncated if is_time_out else env.terminated).logical_or_(term.call())
 
 
+@wp.kernel
+def _pay(table: wp.array[Columns], unpaid: wp.array[wp.bool], sums: wp.array2d[float], reward: wp.array[float]) -> None:
+    env = wp.tid()
+    total = wp.float32(0.0)
+    if not unpaid[env]:
+        for term in range(table.shape[0]):
+            value = table[term].values[env, 0] * table[term].scale
+            sums[term, env] = sums[term, env] + value
+            total += value
+    reward[env] = total
+
+
 class Rewards:
     """The task's reward terms, and each one's sum over the episode."""
 
     def __init__(self, env: "TaskEnv") -> None:
         self.terms: list[Term] = []
+        self._entries = []
         for name, cfg in env.cfg.rewards.items():
             with config_path("rewards", name):
                 self.terms.append(Term(env, cfg))
-                self.terms[-1].checked_value(flat=True)
+                self._entries.append((TermValues(self.terms[-1], flat=True), cfg.weight * env.control_dt, 0.0))
         self._names = list(env.cfg.rewards)
-        weights = [cfg.weight * env.control_dt for cfg in env.cfg.rewards.values()]
-        self._weights = torch.tensor(weights, dtype=torch.float32, device=env.device)[:, None]
-        self._sums = torch.zeros(len(weights), env.num_envs, dtype=torch.float32, device=env.device)
+        self._sums = torch.zeros(len(self._names), env.num_envs, dtype=torch.float32, device=env.device)
+        self._nobody = torch.zeros(env.num_envs, dtype=torch.bool, device=env.device)
+        self._pay = Launcher(_pay, env.device, table=table_of(self._entries, env.device), sums=self._sums)
 
     def evaluate(self, unpaid: Tensor | None) -> Tensor:
         """This step's reward (B,). It is 0 in the envs of the mask `unpaid`."""
-        if not self.terms:
-            return self._sums.sum(0)
-        values = torch.stack([term.call() for term in self.terms]).float().mul_(self._weights)
-        if unpaid is not None:
-            values.masked_fill_(unpaid, 0)
-        self._sums.add_(values)
-        return values.sum(0)
+        for values, _, _ in self._entries:
+            values.refresh()
+        reward = torch.empty_like(self._nobody, dtype=torch.float32)
+        self._pay(reward.shape[0], unpaid=self._nobody if unpaid is None else unpaid, reward=reward)
+        return reward
 
     def episode_sums(self) -> dict[str, Tensor]:
         """Each weighted term's sum (B,) since the env's reset."""

@@ -22,28 +22,29 @@ _MIX_2 = wp.constant(wp.uint64(0x94D049BB133111EB))
 
 
 @wp.func
-def _mixed(bits: wp.uint64) -> wp.uint64:
-    bits = (bits ^ (bits >> wp.uint64(30))) * _MIX_1
+def advanced(state: wp.uint64) -> wp.uint64:
+    """The next state of a stream."""
+    return state + _GAMMA
+
+
+@wp.func
+def unit_draw(state: wp.uint64) -> float:
+    """A state's draw: an odd multiple of 2**-24, which is exact in float32, and never 0 or 1."""
+    bits = (state ^ (state >> wp.uint64(30))) * _MIX_1
     bits = (bits ^ (bits >> wp.uint64(27))) * _MIX_2
-    return bits ^ (bits >> wp.uint64(31))
+    return float(int(bits >> wp.uint64(40)) | 1) * wp.static(2.0**-24)
 
 
 @wp.kernel
 def _draw(
-    states: wp.array[wp.int64],
-    envs: wp.array[wp.int64],
-    low: wp.array[float],
-    high: wp.array[float],
-    draws: wp.array2d[float],
+    states: wp.array[wp.int64], envs: wp.array[wp.int64], bounds: wp.array[wp.vec2], draws: wp.array2d[float]
 ) -> None:
     row = wp.tid()
     env = int(envs[row])
     state = wp.uint64(states[env])
     for column in range(draws.shape[1]):
-        state += _GAMMA
-        # An odd multiple of 2**-24 is exact in float32, and never 0 or 1.
-        unit = float(int(_mixed(state) >> wp.uint64(40)) | 1) * wp.static(2.0**-24)
-        draws[row, column] = low[column] + (high[column] - low[column]) * unit
+        state = advanced(state)
+        draws[row, column] = bounds[column][0] + (bounds[column][1] - bounds[column][0]) * unit_draw(state)
     states[env] = wp.int64(state)
 
 
@@ -53,33 +54,29 @@ class EnvRandom:
     def __init__(self, num_envs: int, device: torch.device) -> None:
         self._device = device
         self._all = torch.arange(num_envs, device=device)
-        self._draw = Launcher(_draw, device)
         self.states = torch.from_numpy(np.random.default_rng().integers(2**63, size=num_envs)).to(device)
+        self._draw = Launcher(_draw, device, states=self.states)
 
     def seed(self, seeds: Sequence[int], env_ids: Sequence[int]) -> None:
         """Restart the streams of some envs, each from its own seed."""
-        states = [
-            np.random.SeedSequence(seed).generate_state(1, np.uint64).view(np.int64)[0] for seed in seeds
-        ]
+        states = [np.random.SeedSequence(seed).generate_state(1, np.uint64).view(np.int64)[0] for seed in seeds]
         self.states[list(env_ids)] = torch.tensor(states, dtype=torch.int64, device=self._device)
 
-    def uniform(
-        self, low: Bound = 0.0, high: Bound = 1.0, size: int | None = None, env_ids: Ids = None
-    ) -> Tensor:
+    def uniform(self, low: Bound = 0.0, high: Bound = 1.0, size: int | None = None, env_ids: Ids = None) -> Tensor:
         """Draws (N, size). Bounds are numbers or one per column; with numbers and no size the result is (N,)."""
-        envs = checked_ids(env_ids, len(self._all), self._device)
-        if isinstance(envs, slice):
-            envs = self._all if env_ids is None else self._all[envs]
-        lows, highs, is_vector = _bounds(_hashable(low), _hashable(high), size, self._device)
-        draws = torch.empty((envs.shape[0], lows.shape[0]), dtype=torch.float32, device=self._device)
-        self._draw(envs.shape[0], states=self.states, envs=envs, low=lows, high=highs, draws=draws)
+        envs = self._envs(env_ids)
+        bounds, is_vector = _bounds(_hashable(low), _hashable(high), size, self._device)
+        draws = torch.empty((envs.shape[0], bounds.shape[0]), dtype=torch.float32, device=self._device)
+        self._draw(envs.shape[0], envs=envs, bounds=bounds, draws=draws)
         return draws if is_vector else draws.squeeze(1)
 
-    def normal(
-        self, mean: float = 0.0, std: float = 1.0, size: int | None = None, env_ids: Ids = None
-    ) -> Tensor:
+    def normal(self, mean: float = 0.0, std: float = 1.0, size: int | None = None, env_ids: Ids = None) -> Tensor:
         """Gaussian draws (N, size), or (N,) without a size."""
         return torch.special.ndtri(self.uniform(size=size, env_ids=env_ids)) * std + mean
+
+    def _envs(self, env_ids: Ids) -> Tensor:
+        envs = self._all if env_ids is None else checked_ids(env_ids, self._all.shape[0], self._device)
+        return self._all[envs] if isinstance(envs, slice) else envs
 
 
 def _hashable(bound: Bound) -> float | tuple[float, ...]:
@@ -88,9 +85,6 @@ def _hashable(bound: Bound) -> float | tuple[float, ...]:
 
 
 @functools.lru_cache(maxsize=256)
-def _bounds(low: Bound, high: Bound, size: int | None, device: torch.device) -> tuple[Tensor, Tensor, bool]:
-    columns = np.broadcast_arrays(low, high, np.empty(() if size is None else size))[:2]
-    lows, highs = (
-        torch.tensor(bound.reshape(-1).tolist(), dtype=torch.float32, device=device) for bound in columns
-    )
-    return lows, highs, columns[0].ndim > 0
+def _bounds(low: Bound, high: Bound, size: int | None, device: torch.device) -> tuple[Tensor, bool]:
+    bounds = np.stack(np.broadcast_arrays(low, high, np.empty(() if size is None else size))[:2], -1)
+    return torch.tensor(bounds.reshape(-1, 2), dtype=torch.float32, device=device), bounds.ndim > 1

@@ -23,6 +23,7 @@ from embodichain.lab.gym.task_scene import add_history, populate
 from embodichain.lab.gym.term import config_path
 from embodichain.lab.sim import Robot, SimulationManager
 from embodichain.utils.cores import SerialTorch
+from embodichain.utils.kernels import Launchers
 from embodichain.utils.names import NamedTable, lookup, unknown
 from embodichain.utils.tensors import as_tensor, checked_ids
 
@@ -67,6 +68,7 @@ class TaskEnv(VectorEnv[Any, Any, Any]):
             "history", {name: add_history(self.sim, name, x) for name, x in cfg.histories.items()}
         )
         self.commands: NamedTable[Tensor] = NamedTable("command", {})
+        self.launchers = Launchers(self.device)
         self.rng = EnvRandom(self.num_envs, self.device)
         self.terminated, self.truncated, self._awaits_reset = (per_env(torch.bool) for _ in range(3))
         self.episode_length_buf = per_env(torch.int64)
@@ -91,9 +93,7 @@ class TaskEnv(VectorEnv[Any, Any, Any]):
             Observations(self),
         )
         sections = self._events, self._terminations, self._rewards, self._observations
-        self._stateful = [
-            term.stateful for section in sections for term in section.terms if term.stateful is not None
-        ]
+        self._stateful = [term.stateful for section in sections for term in section.terms if term.stateful is not None]
 
         self.single_action_space = spaces.Box(-limits, limits)
         self.single_observation_space = self._observations.space
@@ -107,9 +107,7 @@ class TaskEnv(VectorEnv[Any, Any, Any]):
             raise ValueError("this task has no robot")
         return self._robot
 
-    def reset(
-        self, *, seed: Seeds = None, options: dict[str, Any] | None = None
-    ) -> tuple[TensorDict, dict[str, Any]]:
+    def reset(self, *, seed: Seeds = None, options: dict[str, Any] | None = None) -> tuple[TensorDict, dict[str, Any]]:
         """Start new episodes: in all envs, or in those of the boolean `options["reset_mask"]`.
 
         Env i takes `seed + i`, or `seed[i]` of a list, in which None leaves a stream running.
@@ -123,7 +121,7 @@ class TaskEnv(VectorEnv[Any, Any, Any]):
             self.rng.seed(list(seeded.values()), list(seeded))
             self._restart(env_ids)
             self._has_started = True
-            return self._observations.restart(env_ids), {}
+            return self._observations.observe_only(env_ids), {}
 
     def step(self, actions: Tensor | np.ndarray) -> tuple[TensorDict, Tensor, Tensor, Tensor, dict[str, Any]]:
         """Take one control step with actions (B, A).
@@ -140,14 +138,10 @@ class TaskEnv(VectorEnv[Any, Any, Any]):
             raise ResetNeeded("call reset() before step()")
         actions = as_tensor(actions, self.device, torch.float32)
         if actions.shape != self.action.shape:
-            raise ValueError(
-                f"actions must have shape {tuple(self.action.shape)}, got {tuple(actions.shape)}"
-            )
+            raise ValueError(f"actions must have shape {tuple(self.action.shape)}, got {tuple(actions.shape)}")
         with SerialTorch():
             waiting = self._awaits_reset.clone() if self._mode is AutoresetMode.NEXT_STEP else None
-            diverged = self._simulate(
-                actions if waiting is None else actions.masked_fill(waiting[:, None], 0)
-            )
+            diverged = self._simulate(actions if waiting is None else actions.masked_fill(waiting[:, None], 0))
             reward = self._judge(diverged, waiting)
             terminated, truncated = self.terminated.clone(), self.truncated.clone()
             ended = terminated | truncated
@@ -158,7 +152,7 @@ class TaskEnv(VectorEnv[Any, Any, Any]):
             if self._mode is AutoresetMode.SAME_STEP:
                 restarted = _ids_if_any(ended)
                 info["final_obs"] = (
-                    self._observations.zeros() if restarted is None else self._observations.peek()
+                    self._observations.zeros() if restarted is None else self._observations.peek(restarted)
                 )
                 info["_final_obs"] = ended.clone()
             elif waiting is not None:
@@ -167,7 +161,7 @@ class TaskEnv(VectorEnv[Any, Any, Any]):
             if restarted is not None:
                 self._restart(restarted)
             self._events.run_due()
-            return self._observations.observe(restarted), reward, terminated, truncated, info
+            return self._observations.observe(), reward, terminated, truncated, info
 
     def apply_actions(self, actions: Tensor) -> None:
         """Turn actions (B, A) into controls, without stepping."""
@@ -216,6 +210,7 @@ class TaskEnv(VectorEnv[Any, Any, Any]):
         for buffer in (self.action, self.last_action, self.episode_length_buf, *flags):
             buffer.index_fill_(0, env_ids, 0)
         self._rewards.reset(env_ids)
+        self._observations.begin_episode(env_ids)
         self._events.reset(env_ids)
         for term in self._stateful:
             term.reset(env_ids)
@@ -256,7 +251,5 @@ def _seed_list(seed: Seeds, num_envs: int) -> list[int | None]:
         given = [None] * num_envs if given is None else range(given, given + num_envs)
     is_list = isinstance(given, Sequence) and len(given) == num_envs
     if not is_list or not all(x is None or (isinstance(x, int | np.integer) and x >= 0) for x in given):
-        raise ValueError(
-            f"seed must be a whole number from 0 up, or a list of {num_envs} of them; got {seed!r:.80}"
-        )
+        raise ValueError(f"seed must be a whole number from 0 up, or a list of {num_envs} of them; got {seed!r:.80}")
     return [None if x is None else int(x) for x in given]

@@ -31,16 +31,10 @@ def config_path(*path: str) -> Iterator[None]:
 class Term:
     """`call(*extra)` runs the term with its env and params."""
 
-    def __init__(
-        self, env: "TaskEnv", cfg: TermCfg | RewardCfg | EventCfg, uses: tuple[str, ...] = ()
-    ) -> None:
+    def __init__(self, env: "TaskEnv", cfg: TermCfg | RewardCfg | EventCfg, uses: tuple[str, ...] = ()) -> None:
         """`uses` names the optional fields of a TermCfg that mean something where this term stands."""
         for option in ("noise", "scale", "time_out"):
-            if (
-                isinstance(cfg, TermCfg)
-                and option not in uses
-                and getattr(cfg, option) != getattr(TermCfg(), option)
-            ):
+            if isinstance(cfg, TermCfg) and option not in uses and getattr(cfg, option) != getattr(TermCfg(), option):
                 raise ValueError(f"{option} has no meaning for this kind of term")
         func, known = cfg.func, []
         if isinstance(func, type):
@@ -54,6 +48,9 @@ class Term:
                 raise ValueError(unknown("parameter", name, valid))
         params = cfg.params if takes_any else _among(cfg.params, names)
         self.call: Callable[..., Any] = functools.partial(func, env, **params)
+        if getattr(func, "bind_once", None) is getattr(func, "__wrapped__", ...):
+            self.check_arguments()
+            self.call = func.bind_once(env, **params)
         self.stateful: Any = func if hasattr(func, "reset") else None
         """The object that holds the term's state, if it has any."""
         self._num_envs = env.num_envs
@@ -71,9 +68,7 @@ class Term:
         value = self.call()
         if not isinstance(value, Tensor) or (value.shape if flat else value.shape[:1]) != (self._num_envs,):
             got = tuple(value.shape) if isinstance(value, Tensor) else type(value).__name__
-            raise ValueError(
-                f"the term must return a tensor ({self._num_envs},{'' if flat else ' ...'}), got {got}"
-            )
+            raise ValueError(f"the term must return a tensor ({self._num_envs},{'' if flat else ' ...'}), got {got}")
         return value
 
 

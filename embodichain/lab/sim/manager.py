@@ -57,6 +57,11 @@ class SimulationManager:
         return self._world
 
     @property
+    def is_closed(self) -> bool:
+        """Whether `close` was called."""
+        return self._world is None
+
+    @property
     def mj_model(self) -> mujoco.MjModel:
         """The whole compiled scene, to inspect or to step by hand. Keyframe 0 is its initial state."""
         return self.world.scene.model
@@ -82,9 +87,7 @@ class SimulationManager:
         labels = {GROUND_ACTOR + 1: GROUND} if self.cfg.ground else {}
         for uid, asset in self._assets.items():
             is_rigid = isinstance(asset, RigidObject)
-            labels |= {
-                body + 1: uid if is_rigid else f"{uid}/{link}" for link, body in asset.body_ids.items()
-            }
+            labels |= {body + 1: uid if is_rigid else f"{uid}/{link}" for link, body in asset.body_ids.items()}
         return labels
 
     def add_rigid_object(self, cfg: RigidObjectCfg) -> RigidObject:

@@ -1,6 +1,7 @@
 """Ready-made terms. In YAML, `terms.push` is "embodichain.lab.gym.terms:push"."""
 
-from embodichain.lab.gym.terms.events import push, randomize_joints, randomize_root
+from embodichain.lab.gym.terms.events import RandomizeJoints, push, randomize_root
+from embodichain.lab.gym.terms.feet import FeetAirTime, feet_slip
 from embodichain.lab.gym.terms.observations import (
     air_time,
     base_angular_velocity,
@@ -15,12 +16,10 @@ from embodichain.lab.gym.terms.observations import (
     projected_gravity,
 )
 from embodichain.lab.gym.terms.rewards import (
-    FeetAirTime,
-    FeetSlip,
-    JointLimits,
     action_rate,
     joint_deviation,
     joint_effort,
+    joint_limits,
     roll_pitch_rate,
     termination,
     tilt,
@@ -32,8 +31,7 @@ from embodichain.lab.gym.terms.terminations import tilted, touched
 
 __all__ = [
     "FeetAirTime",
-    "FeetSlip",
-    "JointLimits",
+    "RandomizeJoints",
     "action_rate",
     "air_time",
     "base_angular_velocity",
@@ -41,15 +39,16 @@ __all__ = [
     "base_linear_velocity",
     "command",
     "contact_forces",
+    "feet_slip",
     "in_contact",
     "joint_deviation",
     "joint_effort",
+    "joint_limits",
     "joint_positions",
     "joint_velocities",
     "latest_action",
     "projected_gravity",
     "push",
-    "randomize_joints",
     "randomize_root",
     "roll_pitch_rate",
     "termination",

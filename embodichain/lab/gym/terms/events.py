@@ -3,30 +3,46 @@
 import math
 
 import torch
+import warp as wp
 from torch import Tensor
 
 from embodichain.lab.gym.task_env import TaskEnv
-from embodichain.utils.rotations import turned_about_z
+
+wp.set_module_options({"enable_backward": False})
+
+
+@wp.kernel
+def _displaced(start: wp.array[float], draws: wp.array[wp.vec3], poses: wp.array2d[wp.float64]) -> None:
+    row = wp.tid()
+    shift = wp.vec3(draws[row][0], draws[row][1], 0.0)
+    turn = wp.quat_from_axis_angle(wp.vec3(0.0, 0.0, 1.0), draws[row][2])
+    quat = turn * wp.quat(start[3], start[4], start[5], start[6])
+    for axis in range(3):
+        poses[row, axis] = wp.float64(start[axis] + shift[axis])
+    for axis in range(4):
+        poses[row, 3 + axis] = wp.float64(quat[axis])
 
 
 def push(env: TaskEnv, env_ids: Tensor, speed: float = 0.5) -> None:
     """Add up to `speed` m/s to the base's velocity along each horizontal axis."""
     kick = env.rng.uniform((-speed, -speed, 0.0), (speed, speed, 0.0), env_ids=env_ids)
-    env.robot.set_velocity(
-        kick.add_(env.robot.get_velocity().index_select(0, env_ids)[:, :3]), env_ids=env_ids
-    )
+    env.robot.set_velocity(kick.add_(env.robot.live.velocity.index_select(0, env_ids)[:, :3]), env_ids=env_ids)
 
 
 def randomize_root(env: TaskEnv, env_ids: Tensor, shift: float = 0.0, yaw: float = math.pi) -> None:
-    """Move the base by up to `shift` metres along each horizontal axis, and turn it by up to `yaw` radians."""
-    draws = env.rng.uniform((-shift, -shift, 0.0, -yaw), (shift, shift, 0.0, yaw), env_ids=env_ids)
-    offset, angle = draws.split_with_sizes((3, 1), 1)
-    position, quat = env.robot.get_local_pose().index_select(0, env_ids).split_with_sizes((3, 4), 1)
-    env.robot.set_local_pose(torch.cat([position + offset, turned_about_z(quat, angle)], 1), env_ids)
+    """Put the base within `shift` metres of its initial pose along X and Y, and turned by up to `yaw` radians."""
+    draws = env.rng.uniform((-shift, -shift, -yaw), (shift, shift, yaw), env_ids=env_ids)
+    poses = torch.empty((draws.shape[0], 7), dtype=torch.float64, device=env.device)
+    env.launchers[_displaced](draws.shape[0], start=env.robot.default_pose, draws=draws, poses=poses)
+    env.robot.set_local_pose(poses, env_ids)
 
 
-def randomize_joints(env: TaskEnv, env_ids: Tensor, offset: float = 0.1) -> None:
+class RandomizeJoints:
     """Put each joint within `offset` of its default position, and within its limits."""
-    robot = env.robot
-    qpos = env.rng.uniform(-offset, offset, len(robot.joint_names), env_ids).add_(robot.default_qpos)
-    robot.set_qpos(qpos.clamp_(*robot.qpos_limits.unbind(1)), env_ids=env_ids)
+
+    def __init__(self, env: TaskEnv, offset: float = 0.1) -> None:
+        default, limits = env.robot.default_qpos, env.robot.qpos_limits.unbind(1)
+        self._low, self._high = (tuple((default + end).clamp(*limits).tolist()) for end in (-offset, offset))
+
+    def __call__(self, env: TaskEnv, env_ids: Tensor) -> None:
+        env.robot.set_qpos(env.rng.uniform(self._low, self._high, env_ids=env_ids), env_ids=env_ids)

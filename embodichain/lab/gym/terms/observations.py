@@ -1,60 +1,70 @@
 """Observation terms. The base is the robot's root; K counts the bodies of a contact history."""
 
-from torch import Tensor
-
+from embodichain.lab.gym.bound_terms import Buffer, bound_term
 from embodichain.lab.gym.task_env import TaskEnv
 
 
-def base_linear_velocity(env: TaskEnv) -> Tensor:
+@bound_term
+def base_linear_velocity(env: TaskEnv) -> Buffer:
     """(B, 3) in the base's axes."""
-    return env.robot.get_local_velocity()[:, :3]
+    return Buffer(env, env.robot.live.linear_velocity)
 
 
-def base_angular_velocity(env: TaskEnv) -> Tensor:
+@bound_term
+def base_angular_velocity(env: TaskEnv) -> Buffer:
     """(B, 3) in the base's axes."""
-    return env.robot.get_local_velocity()[:, 3:]
+    return Buffer(env, env.robot.live.angular_velocity)
 
 
-def projected_gravity(env: TaskEnv) -> Tensor:
+@bound_term
+def projected_gravity(env: TaskEnv) -> Buffer:
     """The unit vector (B, 3) that points down, in the base's axes."""
-    return env.robot.get_projected_gravity()
+    return Buffer(env, env.robot.live.gravity)
 
 
-def base_height(env: TaskEnv) -> Tensor:
+@bound_term
+def base_height(env: TaskEnv) -> Buffer:
     """(B, 1), above the arena's origin."""
-    return env.robot.get_local_pose()[:, 2:3]
+    return Buffer(env, env.robot.live.pose[:, 2:3])
 
 
-def joint_positions(env: TaskEnv) -> Tensor:
+@bound_term
+def joint_positions(env: TaskEnv) -> Buffer:
     """(B, J), measured from the default pose."""
-    return env.robot.get_qpos().sub_(env.robot.default_qpos)
+    return Buffer(env, env.robot.live.qpos_offset)
 
 
-def joint_velocities(env: TaskEnv) -> Tensor:
+@bound_term
+def joint_velocities(env: TaskEnv) -> Buffer:
     """(B, J)."""
-    return env.robot.get_qvel()
+    return Buffer(env, env.robot.live.qvel)
 
 
-def latest_action(env: TaskEnv) -> Tensor:
+@bound_term
+def latest_action(env: TaskEnv) -> Buffer:
     """The action (B, A) that led to this observation."""
-    return env.action
+    return Buffer(env, env.action)
 
 
-def command(env: TaskEnv, name: str = "velocity") -> Tensor:
+@bound_term
+def command(env: TaskEnv, name: str = "velocity") -> Buffer:
     """The command (B, D) of that name."""
-    return env.commands[name]
+    return Buffer(env, env.commands[name])
 
 
-def in_contact(env: TaskEnv, history: str = "feet") -> Tensor:
-    """(B, K): 1 where a body touches."""
-    return env.histories[history].contact.float()
+@bound_term
+def in_contact(env: TaskEnv, history: str = "feet") -> Buffer:
+    """(B, K): whether each body touches."""
+    return Buffer(env, env.histories[history].bodies["contact"])
 
 
-def air_time(env: TaskEnv, history: str = "feet") -> Tensor:
+@bound_term
+def air_time(env: TaskEnv, history: str = "feet") -> Buffer:
     """(B, K): the seconds since each body last touched."""
-    return env.histories[history].current_air_time
+    return Buffer(env, env.histories[history].bodies["current_air_time"])
 
 
-def contact_forces(env: TaskEnv, history: str = "feet") -> Tensor:
+@bound_term
+def contact_forces(env: TaskEnv, history: str = "feet") -> Buffer:
     """(B, K, 3) in newtons and arena axes."""
-    return env.histories[history].force
+    return Buffer(env, env.histories[history].bodies["force"])

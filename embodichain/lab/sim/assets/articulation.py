@@ -31,8 +31,7 @@ class Articulation(Asset):
 
         self._actuators = np.repeat(np.arange(model.nactuator), model.actuator_ctrlnum)
         self.control_names = [
-            model.actuator(a).name
-            + (f"[{i - model.actuator_ctrladr[a]}]" if model.actuator_ctrlnum[a] > 1 else "")
+            model.actuator(a).name + (f"[{i - model.actuator_ctrladr[a]}]" if model.actuator_ctrlnum[a] > 1 else "")
             for i, a in enumerate(self._actuators)
         ]
         self.control_joints = [
@@ -44,11 +43,10 @@ class Articulation(Asset):
         """For each control: "position", "effort" or "other"."""
 
         self._columns = {
-            "qpos": as_index(self._first["nq"] + model.jnt_qposadr[joints], self.device),
-            "qvel": as_index(self._first["nv"] + model.jnt_dofadr[joints], self.device),
+            "qpos": as_index(self._joint_columns[:, 0], self.device),
+            "qvel": as_index(self._joint_columns[:, 1], self.device),
             "ctrl": slice(self._first["nu"], self._first["nu"] + model.nu),
         }
-        self._default_qpos = self._floats(part.start["qpos"][model.jnt_qposadr[joints]])
         self._default_control = self._floats(part.start["ctrl"])
         self._qpos_limits = self._limits(model.jnt_limited, model.jnt_range)[joints.tolist()]
         self._control_limits = self._limits(model.actuator_ctrllimited, model.actuator_ctrlrange)
@@ -144,9 +142,7 @@ class Articulation(Asset):
         envs, (bodies, size) = self._envs(env_ids), self._bodies(links)
         self.sim.world.set_mass(bodies, envs, self._parameter_rows("mass", mass, envs, size, positive=True))
 
-    def set_friction(
-        self, friction: Tensor | float, links: Patterns | None = None, env_ids: Ids = None
-    ) -> None:
+    def set_friction(self, friction: Tensor | float, links: Patterns | None = None, env_ids: Ids = None) -> None:
         """Set sliding frictions (N, L)."""
         envs, (bodies, size) = self._envs(env_ids), self._bodies(links)
         self.sim.world.set_friction(bodies, envs, self._parameter_rows("friction", friction, envs, size))
@@ -165,11 +161,7 @@ class Articulation(Asset):
         if others := [self.control_names[i] for i in controls if self.control_types[i] != "position"]:
             raise ValueError(f"only position drives have gains to set, and {others} are not")
         gains = {"stiffness": stiffness, "damping": damping}
-        rows = {
-            name: self._parameter_rows(name, x, envs, len(controls))
-            for name, x in gains.items()
-            if x is not None
-        }
+        rows = {name: self._parameter_rows(name, x, envs, len(controls)) for name, x in gains.items() if x is not None}
         local = self._actuators[controls]
         actuators = as_index(self._first["nactuator"] + local, self.device)
         gain, bias = world.parameter("actuator_gainprm"), world.parameter("actuator_biasprm")
@@ -177,9 +169,7 @@ class Articulation(Asset):
             # The three terms scale together, which keeps the units of a gripper's control.
             nominal = np.c_[model.actuator_gainprm[local, 0], model.actuator_biasprm[local, :2]]
             per_stiffness = as_tensor(nominal / -nominal[:, 2:], self.device, gain.dtype)
-            for field, factor in zip(
-                (gain[..., 0], bias[..., 0], bias[..., 1]), per_stiffness.T, strict=True
-            ):
+            for field, factor in zip((gain[..., 0], bias[..., 0], bias[..., 1]), per_stiffness.T, strict=True):
                 put(field, envs, actuators, rows["stiffness"] * factor)
         if "damping" in rows:
             put(bias[..., 2], envs, actuators, -rows["damping"])
@@ -187,16 +177,12 @@ class Articulation(Asset):
 
     def _write(self, field: str, values: Tensor, ids: Ids, env_ids: Ids) -> None:
         envs, world, columns = self._envs(env_ids), self.sim.world, self._columns[field]
-        kind, size = (
-            ("control", len(self.control_names)) if field == "ctrl" else ("joint", len(self.joint_names))
-        )
+        kind, size = ("control", len(self.control_names)) if field == "ctrl" else ("joint", len(self.joint_names))
         if ids is not None:
             chosen = checked_ids(ids, size, self.device, f"{kind}_ids")
             width = world.backend.state(field).shape[1]
             columns, size = torch.arange(width, device=self.device)[columns][chosen], count(chosen, size)
-        world.write(
-            field, envs, columns, self._rows(f"{kind} values", values, envs, size), moved=field != "ctrl"
-        )
+        world.write(field, envs, columns, self._rows(f"{kind} values", values, envs, size), moved=field != "ctrl")
 
     def _of_frames(self, table: Tensor, names: Patterns) -> Tensor:
         if self._frame_cache_model is not self.sim.world.model:  # Sites are renumbered as the scene grows.

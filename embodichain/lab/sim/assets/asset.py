@@ -6,15 +6,16 @@ at once, and take one row per selected env or a single row for all of them.
 
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from embodichain.lab.sim.assets.local_motion import to_local_motion
 from embodichain.lab.sim.common import BatchEntity
+from embodichain.lab.sim.physics import LiveState
 from embodichain.lab.sim.scene import Part
-from embodichain.utils.kernels import Launcher
+from embodichain.lab.sim.scene.drives import scalar_joints
 from embodichain.utils.names import Patterns, match
-from embodichain.utils.rotations import checked_pose, pose_to_matrix
+from embodichain.utils.rotations import as_pose_vectors, pose_to_matrix
 from embodichain.utils.tensors import Ids, Index, as_index, as_tensor, checked_values, count, take
 
 if TYPE_CHECKING:
@@ -37,49 +38,54 @@ class Asset(BatchEntity):
         super().__init__(cfg, sim.device, sim.num_envs)
         self.sim = sim
         self._part = part
-        self._first = {
-            size: sim.world.scene.total(size) for size in ("nbody", "nactuator", *_SIZE_OF.values())
-        }
-        self.body_ids = {
-            part.model.body(i).name: self._first["nbody"] + i for i in range(1, part.model.nbody)
-        }
+        self._first = {size: sim.world.scene.total(size) for size in ("nbody", "nactuator", *_SIZE_OF.values())}
+        self.body_ids = {part.model.body(i).name: self._first["nbody"] + i for i in range(1, part.model.nbody)}
         """Each link's id in `sim.mj_model`."""
         self._root = self._first["nbody"] + part.root
-        self._local_motion = torch.zeros(self.num_instances, 3, 3, device=self.device)
-        self._local_motion_revision = -1
-        self._to_local_motion = Launcher(to_local_motion, self.device)
+        self._default_pose = as_tensor(part.root_start_pose(), self.device, torch.float32)
+        joints = scalar_joints(part.model)
+        self._joint_columns = np.c_[
+            self._first["nq"] + part.model.jnt_qposadr[joints],
+            self._first["nv"] + part.model.jnt_dofadr[joints],
+        ]
+        self._default_qpos = as_tensor(part.start["qpos"][part.model.jnt_qposadr[joints]], self.device, torch.float32)
+        self._live = LiveState(sim.world, self._root, self._joint_columns, self._default_qpos)
+
+    @property
+    def default_pose(self) -> Tensor:
+        """The root's pose (7,) that a reset restores."""
+        return self._default_pose.clone()
+
+    @property
+    def live(self) -> LiveState:
+        """The present state without copies, for terms that run on every step."""
+        world = self.sim.world
+        if self._live.revision != world.revision:
+            self._live.refresh(world)
+        return self._live
 
     def get_local_pose(self, to_matrix: bool = False) -> Tensor:
         """The root's pose in the arena frame: (B, 7) as (x, y, z, qx, qy, qz, qw), or (B, 4, 4)."""
-        pose = self.sim.world.backend.frames()[0].select(1, self._root)
+        pose = self.live.pose
         return pose_to_matrix(pose) if to_matrix else pose.clone()
 
     def set_local_pose(self, pose: Tensor, env_ids: Ids = None) -> None:
         """Place the root at (N, 7) or (N, 4, 4) in the arena frame. Its velocity stays."""
         envs = self._envs(env_ids)
-        pose = checked_pose(as_tensor(pose, self.device, torch.float64))
-        self.sim.world.set_pose(self._root, envs, self._rows("pose", pose, envs, 7))
+        pose = as_pose_vectors(as_tensor(pose, self.device, torch.float64))
+        pose = checked_values("pose", pose, (count(envs, self.num_instances), 7), like=pose)
+        self.sim.world.set_pose(self._root, envs, pose)
 
     def get_velocity(self) -> Tensor:
         """The root's velocity (B, 6): linear then angular, at its origin, in arena axes."""
-        return self.sim.world.backend.frames()[1].select(1, self._root).clone()
+        return self.live.velocity.clone()
 
-    def set_velocity(
-        self, lin_vel: Tensor | None = None, ang_vel: Tensor | None = None, env_ids: Ids = None
-    ) -> None:
+    def set_velocity(self, lin_vel: Tensor | None = None, ang_vel: Tensor | None = None, env_ids: Ids = None) -> None:
         """Set either or both (N, 3) halves of what `get_velocity` returns."""
         envs = self._envs(env_ids)
         linear = None if lin_vel is None else self._rows("lin_vel", lin_vel, envs, 3)
         angular = None if ang_vel is None else self._rows("ang_vel", ang_vel, envs, 3)
         self.sim.world.set_velocity(self._root, envs, linear, angular)
-
-    def get_local_velocity(self) -> Tensor:
-        """The root's velocity (B, 6) in its own axes: linear then angular."""
-        return self._motion()[:, :2].clone().flatten(1)
-
-    def get_projected_gravity(self) -> Tensor:
-        """The arena's -Z as a unit vector (B, 3) in the root's axes."""
-        return self._motion().select(1, 2).clone()
 
     def set_external_wrench(
         self, force: Tensor | None = None, torque: Tensor | None = None, env_ids: Ids = None
@@ -87,57 +93,34 @@ class Asset(BatchEntity):
         """Push on the root's centre of mass with (N, 3) in arena axes, until the next call or reset. None is 0."""
         envs = self._envs(env_ids)
         halves = {"force": force, "torque": torque}
-        wrench = torch.cat(
-            [self._rows(name, 0.0 if x is None else x, envs, 3) for name, x in halves.items()], 1
-        )
-        self.sim.world.write(
-            "xfrc_applied", envs, slice(self._root, self._root + 1), wrench[:, None], moved=False
-        )
+        wrench = torch.cat([self._rows(name, 0.0 if x is None else x, envs, 3) for name, x in halves.items()], 1)
+        self.sim.world.write("xfrc_applied", envs, slice(self._root, self._root + 1), wrench[:, None], moved=False)
 
     def reset(self, env_ids: Ids = None) -> None:
         """Restore this asset's initial state in some envs, and leave the other assets alone."""
         envs, world = self._envs(env_ids), self.sim.world
         for name, start in self._part.start.items():
             first = self._first[_SIZE_OF[name]]
-            world.backend.state(name)[envs, first : first + len(start)] = as_tensor(
-                start, self.device, self._dtype
-            )
-        world.backend.state("qacc_warmstart")[
-            envs, self._first["nv"] : self._first["nv"] + self._part.model.nv
-        ] = 0
+            world.backend.state(name)[envs, first : first + len(start)] = as_tensor(start, self.device, self._dtype)
+        world.backend.state("qacc_warmstart")[envs, self._first["nv"] : self._first["nv"] + self._part.model.nv] = 0
         world.backend.state("xfrc_applied")[envs, self._root] = 0
         world.restore_fixed_body(self._root, envs)
         world.changed(envs)
 
     def destroy(self) -> None:
-        """Assets stay until their manager closes, since ids are promised to last."""
-        raise RuntimeError(f"{self.uid!r} cannot leave its scene; close the SimulationManager instead")
+        """Raises RuntimeError while the manager is open: an asset stays, since ids are promised to last."""
+        if not self.sim.is_closed:
+            raise RuntimeError(f"{self.uid!r} cannot leave its scene; close the SimulationManager instead")
 
     @property
     def _dtype(self) -> torch.dtype:
         return self.sim.world.backend.state("qpos").dtype
 
-    def _motion(self) -> Tensor:
-        world = self.sim.world
-        if self._local_motion_revision != world.revision:
-            poses, velocities = world.backend.frames()
-            self._to_local_motion(
-                self.num_instances,
-                poses=poses,
-                velocities=velocities,
-                body=self._root,
-                motion=self._local_motion,
-            )
-            self._local_motion_revision = world.revision
-        return self._local_motion
-
     def _rows(self, name: str, values: Any, envs: Index, *shape: int) -> Tensor:
         like = self.sim.world.backend.state("qpos")
         return checked_values(name, values, (count(envs, self.num_instances), *shape), like)
 
-    def _parameter_rows(
-        self, name: str, values: Any, envs: Index, *shape: int, positive: bool = False
-    ) -> Tensor:
+    def _parameter_rows(self, name: str, values: Any, envs: Index, *shape: int, positive: bool = False) -> Tensor:
         rows = self._rows(name, values, envs, *shape)
         if not (rows.isfinite() & (rows > 0 if positive else rows >= 0)).all():
             raise ValueError(f"{name} must be finite and {'positive' if positive else 'not negative'}")

@@ -57,6 +57,9 @@ class Backend(Protocol):
         They are float32, in the project's conventions, and valid until the next change.
         """
 
+    def applied_forces(self) -> Tensor:
+        """The actuators' forces (B, nv) in the substep just taken, 0 after a reset. It is live and float32."""
+
     def actuator_forces(self) -> Tensor:
         """The actuators' force on each degree of freedom in the present state, (B, nv)."""
 

@@ -4,7 +4,7 @@ import torch
 import warp as wp
 
 from embodichain.utils.kernels import Records
-from embodichain.utils.tensors import Index, clear
+from embodichain.utils.tensors import Index, fill
 
 MAX_SUBSTEPS = 8
 """The most substeps that an engine takes in one call. It bounds the rows' memory and the wait for Ctrl-C."""
@@ -19,6 +19,7 @@ class ContactRow:
     friction: wp.vec3  # The tangential impulse on the second actor.
     impulse: float
     distance: float
+    slip_speed: float  # Of one surface over the other, as the substep began.
     actors: wp.vec2i  # As `Scene.geom_actors` numbers them.
 
 
@@ -50,5 +51,5 @@ class ContactRows:
 
     def clear(self, envs: Index) -> None:
         """Drop the rows of some envs."""
-        clear(self.bounds, envs)
-        clear(self.lost, envs)
+        fill(self.bounds, envs)
+        fill(self.lost, envs)

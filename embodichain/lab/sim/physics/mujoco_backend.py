@@ -35,6 +35,7 @@ class MujocoBackend:
         self._arrays = {
             "geom_actor": geom_actors,
             "frame_body": np.r_[: model.nbody, model.site_bodyid].astype(np.int32),
+            "geom_body": model.geom_bodyid.astype(np.int32),
             "body_root": model.body_rootid.astype(np.int32),
             "progress": np.zeros(num_envs, np.int32),
             "wanted_rows": np.zeros(num_envs, np.int32),
@@ -42,6 +43,7 @@ class MujocoBackend:
             "stages": np.zeros(num_envs, np.uint8),
             "poses": np.zeros((num_envs, frame_count, 7), np.float32),
             "velocities": np.zeros((num_envs, frame_count, 6), np.float32),
+            "applied_forces": np.zeros((num_envs, model.nv), np.float32),
             "actuator_forces": np.zeros((num_envs, model.nv), np.float32),
             "accelerations": np.zeros((num_envs, model.nv), np.float32),
         }
@@ -61,9 +63,7 @@ class MujocoBackend:
     def parameter(self, name: str) -> Tensor:
         if name not in self._parameters:
             with torch.inference_mode(False):
-                self._parameters[name] = torch.from_numpy(
-                    self._batch.expand(name, getattr(self._model, name))
-                )
+                self._parameters[name] = torch.from_numpy(self._batch.expand(name, getattr(self._model, name)))
         return self._parameters[name]
 
     def changed(self, envs: Index, moved: bool) -> None:
@@ -82,9 +82,7 @@ class MujocoBackend:
         self._stage_read = self._common_stage = STALE
         self._arrays["progress"].fill(0)
         self._arrays["stages"].fill(STALE)
-        self._set(
-            substeps=substeps, stage=stage, bounds=contacts.bounds.data_ptr(), lost=contacts.lost.data_ptr()
-        )
+        self._set(substeps=substeps, stage=stage, bounds=contacts.bounds.data_ptr(), lost=contacts.lost.data_ptr())
         unfinished = None
         while True:
             self._set(rows=contacts.rows.bytes.data_ptr(), capacity=contacts.capacity, any_unfinished=0)
@@ -107,11 +105,15 @@ class MujocoBackend:
 
     def reset(self, envs: Index) -> None:
         self._states[_rows(envs)] = self._start
+        self._arrays["applied_forces"][_rows(envs)] = 0
         self.changed(envs, moved=True)
 
     def frames(self) -> tuple[Tensor, Tensor]:
         self._derive(FRAMES)
         return self._tensors["poses"], self._tensors["velocities"]
+
+    def applied_forces(self) -> Tensor:
+        return self._tensors["applied_forces"]
 
     def actuator_forces(self) -> Tensor:
         self._derive(ACTUATION)

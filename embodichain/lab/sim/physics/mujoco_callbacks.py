@@ -26,8 +26,8 @@ ROW = np.dtype(ContactRow.numpy_dtype())
 _SETTINGS = "substeps stage capacity nbody nsite nv ngeom jacobian_frame needs_full_forward"
 _REPORTS = "any_unfinished any_fault"
 _ADDRESSES = (
-    "geom_actor frame_body body_root rows bounds lost progress wanted_rows faults "
-    "stages poses velocities actuator_forces accelerations jacobians"
+    "geom_actor geom_body frame_body body_root rows bounds lost progress wanted_rows faults "
+    "stages poses velocities applied_forces actuator_forces accelerations jacobians"
 )
 JOB = np.dtype(
     [
@@ -114,6 +114,32 @@ def _faults(data: Any, job: Any) -> int:
     return DIVERGED if faults & DIVERGED else faults
 
 
+@numba.njit(inline="always")
+def _point_velocity(data: Any, job: Any, body: int, point: Any) -> tuple[float, float, float]:
+    # MuJoCo keeps a body's twist, angular part first, at the centre of mass of its tree.
+    twist = _doubles(data.cvel, job.nbody, 6)[body]
+    centre = _doubles(data.subtree_com, job.nbody, 3)[carray(_pointer(job.body_root), job.nbody, np.int32)[body]]
+    x, y, z = point[0] - centre[0], point[1] - centre[1], point[2] - centre[2]
+    return (
+        twist[3] + twist[1] * z - twist[2] * y,
+        twist[4] + twist[2] * x - twist[0] * z,
+        twist[5] + twist[0] * y - twist[1] * x,
+    )
+
+
+@numba.njit(inline="always")
+def _slip_speed(data: Any, job: Any, contact: Any) -> float:
+    geom_body = carray(_pointer(job.geom_body), job.ngeom, np.int32)
+    first, second = contact.surfacevel[0], contact.surfacevel[1]
+    for side in range(2):
+        if contact.geom[side] >= 0:
+            velocity = _point_velocity(data, job, geom_body[contact.geom[side]], contact.pos)
+            for axis in range(3):
+                first += (2 * side - 1) * velocity[axis] * contact.frame[3 + axis]
+                second += (2 * side - 1) * velocity[axis] * contact.frame[6 + axis]
+    return np.sqrt(first * first + second * second)
+
+
 @numba.njit
 def _copy_contacts(m: Any, d: Any, job: Any, rows: Any, end: int) -> int:
     """Append the contacts that push to `rows` at `end`; returns the new end."""
@@ -129,11 +155,10 @@ def _copy_contacts(m: Any, d: Any, job: Any, rows: Any, end: int) -> int:
             for axis in range(3):
                 row.position[axis] = contact.pos[axis]
                 row.normal[axis] = contact.frame[axis]
-                row.friction[axis] = (
-                    contact.frame[3 + axis] * force[1] + contact.frame[6 + axis] * force[2]
-                ) * job.dt
+                row.friction[axis] = (contact.frame[3 + axis] * force[1] + contact.frame[6 + axis] * force[2]) * job.dt
             row.impulse = force[0] * job.dt
             row.distance = contact.dist
+            row.slip_speed = _slip_speed(data, job, contact)
             for side in range(2):
                 row.actors[side] = geom_actor[contact.geom[side]] if contact.geom[side] >= 0 else -1
             end += 1
@@ -146,19 +171,15 @@ def _copy_frames(data: Any, job: Any, env: int) -> None:
     poses = _of_env(job.poses, env, (count, 7), np.float32)
     velocities = _of_env(job.velocities, env, (count, 6), np.float32)
     frame_body = carray(_pointer(job.frame_body), count, np.int32)
-    body_root = carray(_pointer(job.body_root), job.nbody, np.int32)
     for frame in range(count):
         body, is_site = frame_body[frame], frame >= job.nbody
         index = frame - job.nbody if is_site else frame
         position = _doubles(data.site_xpos if is_site else data.xpos, count, 3)[index]
         quat = _doubles(data.site_xquat if is_site else data.xquat, count, 4)[index]
-        # MuJoCo keeps a body's twist, angular part first, at the centre of mass of its tree.
-        twist = _doubles(data.cvel, job.nbody, 6)[body]
-        centre = _doubles(data.subtree_com, job.nbody, 3)[body_root[body]]
-        for x, y, z in ((0, 1, 2), (1, 2, 0), (2, 0, 1)):
-            poses[frame, x], poses[frame, 3 + x] = position[x], quat[1 + x]
-            swing = twist[y] * (position[z] - centre[z]) - twist[z] * (position[y] - centre[y])
-            velocities[frame, x], velocities[frame, 3 + x] = twist[3 + x] + swing, twist[x]
+        linear, twist = _point_velocity(data, job, body, position), _doubles(data.cvel, job.nbody, 6)[body]
+        for axis in range(3):
+            poses[frame, axis], poses[frame, 3 + axis] = position[axis], quat[1 + axis]
+            velocities[frame, axis], velocities[frame, 3 + axis] = linear[axis], twist[axis]
         poses[frame, 6] = quat[0]
 
 
@@ -217,6 +238,7 @@ def step(m: Any, d: Any, env: int, argument: Any) -> None:
         if faults:
             _of_env(job.faults, env, (1,), np.uint8)[0] |= faults
             job.any_fault = 1
+    _copy_dofs(data.qfrc_actuator, job.applied_forces, job, env)
     _derive(m, d, job, env)
 
 

@@ -62,7 +62,7 @@ def _only(struct: np.dtype[Any], names: str) -> np.dtype[Any]:
     return struct[names.split()]
 
 
-CONTACT = _only(_struct("mjContact"), "dist pos frame geom efc_address")
+CONTACT = _only(_struct("mjContact"), "dist pos frame surfacevel geom")
 WARNING = _struct("mjWarningStat")
 _ARRAYS = "xpos xquat site_xpos site_xquat subtree_com cvel qfrc_actuator qacc"
 _FULL_DATA: Any = _struct("mjData")
@@ -105,13 +105,9 @@ def check_layouts() -> None:
     )
     if agrees:
         contacts = _array_at(int(seen["contact"]), CONTACT, data.ncon)
-        agrees = all(
-            np.array_equal(contacts[name], getattr(data.contact, name)) for name in CONTACT.names or ()
-        )
+        agrees = all(np.array_equal(contacts[name], getattr(data.contact, name)) for name in CONTACT.names or ())
     if not agrees:
-        raise RuntimeError(
-            f"the structs of MuJoCo {mujoco.__version__} are not as mujoco.introspect describes them"
-        )
+        raise RuntimeError(f"the structs of MuJoCo {mujoco.__version__} are not as mujoco.introspect describes them")
 
 
 class NativeBatch:
@@ -134,9 +130,7 @@ class NativeBatch:
     def states(self) -> np.ndarray:
         """The live integration states, (size, nstate)."""
         count = self._size * _library.mjb_nstate(self._handle)
-        return _array_at(_library.mjb_state(self._handle), np.dtype(float), count, self).reshape(
-            self._size, -1
-        )
+        return _array_at(_library.mjb_state(self._handle), np.dtype(float), count, self).reshape(self._size, -1)
 
     def expand(self, name: str, like: np.ndarray) -> np.ndarray:
         """Give each simulation its own model field `name`; returns the live values, (size, *like.shape)."""

@@ -1,5 +1,7 @@
 """The scene's state on whichever engine, kept across the addition of assets."""
 
+from typing import Any
+
 import mujoco
 import torch
 from torch import Tensor
@@ -8,11 +10,12 @@ from embodichain.lab.sim.cfg import SimulationManagerCfg
 from embodichain.lab.sim.physics.backend import STATE_FIELDS, Backend
 from embodichain.lab.sim.physics.contact_rows import ContactRows
 from embodichain.lab.sim.physics.mujoco_backend import MujocoBackend
+from embodichain.lab.sim.physics.pose_kernels import flag_bad_poses, place_free_body, spin_free_body
 from embodichain.lab.sim.scene import Part, Scene
 from embodichain.lab.sim.scene.friction import friction_parameters
 from embodichain.utils.cores import usable_cores
-from embodichain.utils.rotations import rotate
-from embodichain.utils.tensors import ALL, Index, put
+from embodichain.utils.kernels import Launchers
+from embodichain.utils.tensors import ALL, Index, fill, put
 
 
 class World:
@@ -26,10 +29,16 @@ class World:
         self.contacts = ContactRows(cfg.num_envs, self.device)
         self.revision = 0
         """Rises with every change of the world, so that a reader can tell when to recompute."""
+        self.changed_at = torch.zeros(cfg.num_envs, dtype=torch.int64, device=self.device)
+        """For each env, the revision at which it last moved."""
         self._built: tuple[Scene, Backend] | None = None
         self._parameter_names: set[str] = set()
         self._friction: Tensor | None = None
         self._moved_fixed_bodies: set[int] = set()
+        self.launchers = Launchers(self.device)
+        """Launches that are bound to the backend's memory, and are dropped with it."""
+        self._all_envs = torch.arange(cfg.num_envs, device=self.device)
+        self._flag = torch.zeros(1, dtype=torch.int32, device=self.device)
 
     @property
     def backend(self) -> Backend:
@@ -52,11 +61,12 @@ class World:
     def close(self) -> None:
         """Free the engine and its threads."""
         self._built = None
+        self.launchers.clear()
 
     def step(self, substeps: int) -> None:
         """Advance by at most MAX_SUBSTEPS."""
         backend = self.backend
-        self.revision += 1
+        self._note_move(ALL)
         self.contacts.serial += 1
         self.contacts.substeps = substeps
         backend.step(substeps, self.contacts)
@@ -67,15 +77,13 @@ class World:
         self.contacts.clear(envs)
         for body in self._moved_fixed_bodies:
             self.restore_fixed_body(body, envs)
-        self.revision += 1
+        self._note_move(envs)
 
     def restore_fixed_body(self, body: int, envs: Index) -> None:
         """Undo `set_pose` on a fixed body, whose pose is no part of the state."""
         if body in self._moved_fixed_bodies:
             start = self.model.body(body)
-            self._place_fixed(
-                body, envs, *(torch.tensor(x, device=self.device) for x in (start.pos, start.quat))
-            )
+            self._place_fixed(body, envs, *(torch.tensor(x, device=self.device) for x in (start.pos, start.quat)))
 
     def write(self, name: str, envs: Index, columns: Index, values: Tensor, moved: bool = True) -> None:
         """Write a block of a state field, in MuJoCo's conventions."""
@@ -97,45 +105,46 @@ class World:
     def changed(self, envs: Index, moved: bool = True) -> None:
         """Note a write to some envs. `moved` is False if poses and velocities still hold."""
         self.backend.changed(envs, moved)
-        self.revision += 1
+        if moved:
+            self._note_move(envs)
+        else:
+            self.revision += 1
 
     def set_pose(self, body: int, envs: Index, pose: Tensor) -> None:
-        """Place a free, mocap or fixed top-level body at `pose` (N, 7). It keeps its arena-frame velocity."""
-        position, quat = pose[:, :3], pose[:, 3:].roll(1, 1)
-        if (free := self._free_joint(body)) is not None:
-            qpos, qvel = self.backend.state("qpos"), self.backend.state("qvel")
-            orientation, spin = slice(free[0] + 3, free[0] + 7), slice(free[1] + 3, free[1] + 6)
-            if (local_spin := qvel[envs, spin]).any():
-                arena_spin = rotate(qpos[envs, orientation].roll(-1, 1), local_spin)
-                qvel[envs, spin] = rotate(pose[:, 3:], arena_spin, inverse=True)
-            qpos[envs, free[0] : free[0] + 7] = torch.cat([position, quat], 1)
-        elif (mocap := int(self.model.body_mocapid[body])) >= 0:
-            self.backend.state("mocap_pos")[envs, mocap] = position
-            self.backend.state("mocap_quat")[envs, mocap] = quat
+        """Place a free, mocap or fixed top-level body at `pose` (N, 7) float64. Its arena-frame velocity stays."""
+        self.launchers[flag_bad_poses](pose.shape[0], poses=pose, flag=self._flag)
+        if self._flag.item():
+            self._flag.zero_()
+            raise ValueError("a pose must be finite, with a quaternion that is not zero")
+        if body in self.scene.free_joints:
+            self._on_free_body(place_free_body, body, envs, poses=pose)
         elif self.model.body_jntnum[body]:
             raise RuntimeError(f"{self.model.body(body).name!r} moves on joints of its own: use set_qpos")
         else:
-            self._moved_fixed_bodies.add(body)
-            self._place_fixed(body, envs, position, quat)
+            position, quat = pose[:, :3], torch.nn.functional.normalize(pose[:, 3:]).roll(1, 1)
+            if (mocap := int(self.model.body_mocapid[body])) >= 0:
+                for name, values in (("mocap_pos", position), ("mocap_quat", quat)):
+                    self.backend.state(name)[envs, mocap] = values.to(self.backend.state(name))
+            else:
+                self._moved_fixed_bodies.add(body)
+                self._place_fixed(body, envs, position, quat)
         self.changed(envs)
 
     def set_velocity(self, body: int, envs: Index, linear: Tensor | None, angular: Tensor | None) -> None:
         """Set a free body's velocities (N, 3), at its origin and in arena axes."""
-        if (free := self._free_joint(body)) is None:
+        if body not in self.scene.free_joints:
             raise RuntimeError(f"{self.model.body(body).name!r} is not free to move, so it takes no velocity")
-        qvel = self.backend.state("qvel")
         if linear is not None:
-            qvel[envs, free[1] : free[1] + 3] = linear
+            first = self.scene.free_joints[body][1]
+            put(self.backend.state("qvel"), envs, slice(first, first + 3), linear)
         if angular is not None:
-            quat = self.backend.state("qpos")[envs, free[0] + 3 : free[0] + 7].roll(-1, 1)
-            qvel[envs, free[1] + 3 : free[1] + 6] = rotate(quat, angular, inverse=True)
+            self._on_free_body(spin_free_body, body, envs, spins=angular)
         self.changed(envs)
 
     def set_mass(self, bodies: Index, envs: Index, mass: Tensor) -> None:
         """Set masses (N, bodies), and scale each body's nominal inertia with its mass."""
         nominal_mass, nominal_inertia = (
-            torch.tensor(field, device=self.device)[bodies]
-            for field in (self.model.body_mass, self.model.body_inertia)
+            torch.tensor(field, device=self.device)[bodies] for field in (self.model.body_mass, self.model.body_inertia)
         )
         if not (nominal_mass > 0).all():
             raise ValueError("a link without mass has no inertia to scale: name the links that have one")
@@ -155,13 +164,16 @@ class World:
         self._apply_friction(backend, envs)
         self.changed(envs, moved=False)
 
-    def _free_joint(self, body: int) -> tuple[int, int] | None:
-        """Where a body's free joint starts in qpos and in qvel."""
-        model = self.model
-        joint = model.body_jntadr[body]
-        if joint < 0 or model.jnt_type[joint] != int(mujoco.mjtJoint.mjJNT_FREE):
-            return None
-        return int(model.jnt_qposadr[joint]), int(model.jnt_dofadr[joint])
+    def _note_move(self, envs: Index) -> None:
+        self.revision += 1
+        fill(self.changed_at, envs, self.revision)
+
+    def _on_free_body(self, kernel: dict[torch.dtype, Any], body: int, envs: Index, **values: Tensor) -> None:
+        qpos, qvel = self.backend.state("qpos"), self.backend.state("qvel")
+        ids = self._all_envs[envs] if isinstance(envs, slice) else envs
+        qpos_at, qvel_at = self.scene.free_joints[body]
+        launch = self.launchers[kernel[qpos.dtype]]
+        launch(ids.shape[0], envs=ids, qpos=qpos, qvel=qvel, qpos_at=qpos_at, qvel_at=qvel_at, **values)
 
     def _place_fixed(self, body: int, envs: Index, position: Tensor, quat: Tensor) -> None:
         for name, values in (("body_pos", position), ("body_quat", quat)):
@@ -180,6 +192,7 @@ class World:
             old = self._built[1]
             for name in STATE_FIELDS:
                 _copy_into_start(new.state(name), old.state(name))
+            _copy_into_start(new.applied_forces(), old.applied_forces())
             for name in self._parameter_names:
                 _copy_into_start(new.parameter(name), old.parameter(name))
             if "body_mass" in self._parameter_names:
@@ -192,6 +205,7 @@ class World:
             _copy_into_start(self._friction, known[:, :-1])
             self._apply_friction(new, ALL)
         self._built = self.scene, new
+        self.launchers.clear()
         return new
 
 

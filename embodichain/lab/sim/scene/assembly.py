@@ -45,9 +45,7 @@ class Scene:
         scene = Scene(self.cfg, [*self.parts, part])
         _warn_if_buried(part, Scene(self.cfg, [part]))
         if part.options and (lost := lost_options(part, scene.physics_model.opt)):
-            warnings.warn(
-                f"the file of {part.uid!r} sets options that are not used: {', '.join(lost)}", stacklevel=5
-            )
+            warnings.warn(f"the file of {part.uid!r} sets options that are not used: {', '.join(lost)}", stacklevel=5)
         return scene
 
     def total(self, size: str) -> int:
@@ -68,6 +66,13 @@ class Scene:
         spec.discard_visual()
         return self._compiled(spec)
 
+    @cached_property
+    def free_joints(self) -> dict[int, tuple[int, int]]:
+        """For each body with a free joint, where that starts in qpos and in qvel."""
+        model = self.physics_model
+        joints = np.flatnonzero(model.jnt_type == mujoco.mjtJoint.mjJNT_FREE)
+        return {int(model.jnt_bodyid[j]): (int(model.jnt_qposadr[j]), int(model.jnt_dofadr[j])) for j in joints}
+
     def geom_actors(self, model: mujoco.MjModel) -> np.ndarray:
         """The actor of each geom in one of the two models."""
         actors = np.where(model.geom_bodyid > 0, model.geom_bodyid, UNNAMED_ACTOR).astype(np.int32)
@@ -79,9 +84,7 @@ class Scene:
         """The configured friction of each actor, inf where there is none. The last is UNNAMED_ACTOR's."""
         values = [self.cfg.ground_friction]
         values += [part.friction for part in self.parts for _ in range(1, part.model.nbody)]
-        return torch.tensor(
-            [np.inf if value is None else value for value in [*values, None]], dtype=torch.float64
-        )
+        return torch.tensor([np.inf if value is None else value for value in [*values, None]], dtype=torch.float64)
 
     def _spec(self) -> mujoco.MjSpec:
         spec = mujoco.MjSpec()
@@ -89,9 +92,7 @@ class Scene:
             setattr(spec.option, name, value)
         spec.memory = int(self.cfg.solver_memory_mb * 2**20)
         if self.cfg.ground:
-            spec.worldbody.add_geom(
-                name=GROUND, type=mjtGeom.mjGEOM_PLANE, size=(0, 0, 1), friction=(0, 0, 0)
-            )
+            spec.worldbody.add_geom(name=GROUND, type=mjtGeom.mjGEOM_PLANE, size=(0, 0, 1), friction=(0, 0, 0))
         for part in self.parts:
             child = part.spec.copy()
             floors = _floors(child, part.model) if self.cfg.ground else []
@@ -100,10 +101,7 @@ class Scene:
             spec.attach(child, prefix=f"{part.uid}/", frame=spec.worldbody.add_frame())
             for floor in floors:
                 _replace_by_ground(spec, floor)
-        start = {
-            key: [x for part in self.parts for x in part.start[name].flat]
-            for key, name in _KEY_FIELDS.items()
-        }
+        start = {key: [x for part in self.parts for x in part.start[name].flat] for key, name in _KEY_FIELDS.items()}
         spec.add_key(name="start", **start)
         return spec
 
@@ -149,6 +147,4 @@ def _warn_if_buried(part: Part, alone: Scene) -> None:
     on_ground = (alone.geom_actors(model)[data.contact.geom] == GROUND_ACTOR).any(axis=1)
     depth = -data.contact.dist[on_ground].min(initial=0)
     if depth > _DEEP_IN_THE_GROUND:
-        warnings.warn(
-            f"{part.uid!r} starts {depth:.3f} m inside the ground; raise its init_pos", stacklevel=6
-        )
+        warnings.warn(f"{part.uid!r} starts {depth:.3f} m inside the ground; raise its init_pos", stacklevel=6)

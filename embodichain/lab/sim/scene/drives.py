@@ -60,9 +60,7 @@ def effort_limits(model: mujoco.MjModel) -> np.ndarray:
     for actuator, (joint, kind) in enumerate(zip(actuated_joints(model), control_types(model), strict=True)):
         force, gear = forces[actuator], model.actuator_gear[model.actuator_outadr[actuator], 0]
         if kind == "effort":
-            force = min(
-                force, controls[model.actuator_ctrladr[actuator]] * abs(model.actuator_gainprm[actuator, 0])
-            )
+            force = min(force, controls[model.actuator_ctrladr[actuator]] * abs(model.actuator_gainprm[actuator, 0]))
         if joint >= 0:
             by_actuators[joint] = by_actuators.get(joint, 0) + force * abs(gear)
     limits = largest(model.jnt_actfrclimited, model.jnt_actfrcrange)
@@ -73,12 +71,9 @@ def add_drives(spec: mujoco.MjSpec, original: mujoco.MjModel, cfg: JointDrivePro
     """Put drives in place of the actuators of the joints that `cfg` gives a gain. Returns their names."""
     names = [original.joint(joint).name for joint in scalar_joints(original)]
     stiffness, damping, max_effort, armature = (
-        by_name("joint", values, names)
-        for values in (cfg.stiffness, cfg.damping, cfg.max_effort, cfg.armature)
+        by_name("joint", values, names) for values in (cfg.stiffness, cfg.damping, cfg.max_effort, cfg.armature)
     )
-    for gain_name in {"position": [], "velocity": ["stiffness"], "effort": ["stiffness", "damping"]}[
-        cfg.drive_type
-    ]:
+    for gain_name in {"position": [], "velocity": ["stiffness"], "effort": ["stiffness", "damping"]}[cfg.drive_type]:
         if getattr(cfg, gain_name):
             raise ValueError(f"a drive of type {cfg.drive_type!r} takes no {gain_name}")
     chosen = {"position": stiffness, "velocity": damping, "effort": max_effort or names}[cfg.drive_type]

@@ -31,9 +31,7 @@ def friction_parameters(model: mujoco.MjModel, geom_friction: Tensor) -> dict[st
 
     if model.npair:  # A file's explicit pairs ignore their geoms' friction.
         friction, condim = repeated("pair_friction"), repeated("pair_dim")
-        lower = geom_friction[:, model.pair_geom1.tolist()].minimum(
-            geom_friction[:, model.pair_geom2.tolist()]
-        )
+        lower = geom_friction[:, model.pair_geom1.tolist()].minimum(geom_friction[:, model.pair_geom2.tolist()])
         is_set = lower.isfinite()
         friction[..., :2][is_set] = lower[is_set][:, None].clamp(min=mujoco.mjMINMU)
         condim[is_set] = condim[is_set].clamp(min=_SLIDING_CONDIM)

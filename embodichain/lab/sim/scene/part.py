@@ -27,6 +27,14 @@ class Part:
     options: dict[str, Any] = field(default_factory=dict)
     """What the file's <option> sets."""
 
+    def root_start_pose(self) -> np.ndarray:
+        """The root's initial pose (7,), with an xyzw quaternion."""
+        data = mujoco.MjData(self.model)
+        for name, values in self.start.items():
+            setattr(data, name, values)
+        mujoco.mj_kinematics(self.model, data)
+        return np.r_[data.xpos[self.root], np.roll(data.xquat[self.root], -1)]
+
 
 def start_of(data: mujoco.MjData) -> dict[str, np.ndarray]:
     """The state in `data`, in the form of `Part.start`."""

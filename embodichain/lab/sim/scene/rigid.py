@@ -76,7 +76,5 @@ def _is_concave(model: mujoco.MjModel) -> bool:
     """Whether the model's only mesh fills clearly less than its hull."""
     hull_face_count = model.mesh_graph[1]
     hull_faces = model.mesh_graph[-3 * hull_face_count :].reshape(-1, 3)  # The graph ends with them.
-    volume, hull = (
-        abs(np.linalg.det(model.mesh_vert[faces]).sum()) for faces in (model.mesh_face, hull_faces)
-    )
+    volume, hull = (abs(np.linalg.det(model.mesh_vert[faces]).sum()) for faces in (model.mesh_face, hull_faces))
     return bool(volume < _CLEARLY_CONCAVE * hull)

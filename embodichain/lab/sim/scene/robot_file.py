@@ -86,9 +86,7 @@ def _keep_masses(spec: mujoco.MjSpec, original: mujoco.MjModel) -> None:
         body.ipos, body.iquat, body.ialt.type = compiled.ipos, compiled.iquat, mujoco.mjtOrientation(0)
 
 
-def _place_root(
-    spec: mujoco.MjSpec, root: mujoco.MjsBody, cfg: ArticulationCfg, authored: mujoco.MjData
-) -> None:
+def _place_root(spec: mujoco.MjSpec, root: mujoco.MjsBody, cfg: ArticulationCfg, authored: mujoco.MjData) -> None:
     """Move the root to where it starts, and bring a free root's keyframe pose along."""
     position, quat = configured_pose(cfg)
     is_free = any(joint.type == mjtJoint.mjJNT_FREE for joint in root.joints)
@@ -113,9 +111,7 @@ def _set_base(spec: mujoco.MjSpec, root: mujoco.MjsBody, fixed_base: bool | None
     if not root.joints:
         # MuJoCo keeps a link from colliding with its parent, but not if that is welded to the world.
         base = _welded_to(root)
-        moving = [
-            link for body in base for child in body.bodies if child.joints for link in _welded_to(child)
-        ]
+        moving = [link for body in base for child in body.bodies if child.joints for link in _welded_to(child)]
         excluded = {frozenset((pair.bodyname1, pair.bodyname2)) for pair in spec.excludes}
         for body, link in ((body, link) for body in base for link in moving):
             if frozenset((body.name, link.name)) not in excluded:
@@ -146,9 +142,7 @@ def _carried_over(authored: mujoco.MjData, model: mujoco.MjModel, drives: list[s
     return start
 
 
-def _set_joints(
-    model: mujoco.MjModel, start: mujoco.MjData, init_qpos: list[float] | dict[str, float] | None
-) -> None:
+def _set_joints(model: mujoco.MjModel, start: mujoco.MjData, init_qpos: list[float] | dict[str, float] | None) -> None:
     names = [model.joint(joint).name for joint in scalar_joints(model)]
     if isinstance(init_qpos, list):
         if len(init_qpos) != len(names):

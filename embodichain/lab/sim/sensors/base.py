@@ -13,7 +13,7 @@ from embodichain.lab.sim.common import BatchEntity
 from embodichain.utils import Config, configclass
 from embodichain.utils.field_types import Quat, Vec3
 from embodichain.utils.names import lookup
-from embodichain.utils.tensors import Ids, clear
+from embodichain.utils.tensors import Ids, fill
 
 _REGISTRY: dict[str, tuple[type["SensorCfg"], type["BaseSensor"]]] = {}
 
@@ -107,7 +107,7 @@ class BaseSensor(BatchEntity, ABC):
         for key, value in list(self._data.items(include_nested=True, leaves_only=True)):
             # A copy, as the sensor may have stored a tensor that it shares with something else.
             self._data[key] = value = value.clone()
-            clear(value, envs)
+            fill(value, envs)
         self._updated_at = None
 
     def destroy(self) -> None:
@@ -135,9 +135,7 @@ def register_sensor(name: str, cfg_class: type[SensorCfg]) -> Callable[[Sensor],
         if name in _REGISTRY and origin(_REGISTRY[name][1]) != origin(sensor_class):
             raise ValueError(f"sensor_type {name!r} already belongs to {origin(_REGISTRY[name][1])}")
         if (taken := vars(cfg_class).get("sensor_type", name)) != name:
-            raise ValueError(
-                f"{cfg_class.__name__} already stands for {taken!r}; give {name!r} a subclass of it"
-            )
+            raise ValueError(f"{cfg_class.__name__} already stands for {taken!r}; give {name!r} a subclass of it")
         cfg_class.sensor_type = name
         _REGISTRY[name] = cfg_class, sensor_class
         return sensor_class

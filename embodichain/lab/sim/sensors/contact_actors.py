@@ -63,11 +63,7 @@ def find_actors(sim: "SimulationManager", uid: str, links: Patterns | None) -> l
     if asset is None:
         return [GROUND_ACTOR]
     bodies = list(asset.body_ids.values())
-    return (
-        bodies
-        if links is None
-        else [bodies[i] for i in match(f"link of {uid!r}:", links, list(asset.body_ids))]
-    )
+    return bodies if links is None else [bodies[i] for i in match(f"link of {uid!r}:", links, list(asset.body_ids))]
 
 
 def describe(sim: "SimulationManager", actor_id: int) -> ContactActorInfo:
@@ -80,9 +76,5 @@ def describe(sim: "SimulationManager", actor_id: int) -> ContactActorInfo:
             if body == actor:
                 name = link if isinstance(asset, Articulation) else None
                 return ContactActorInfo(actor_id, asset.uid, name, env, actor + 1)
-    reason = (
-        "it marks a counterpart that is no named actor"
-        if actor_id == UNKNOWN_ID
-        else "the scene has none such"
-    )
+    reason = "it marks a counterpart that is no named actor" if actor_id == UNKNOWN_ID else "the scene has none such"
     raise ValueError(f"cannot describe actor id {actor_id}: {reason}")

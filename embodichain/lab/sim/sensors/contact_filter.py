@@ -34,16 +34,12 @@ def watched_actors(sim: "SimulationManager", cfg: ContactSensorCfg) -> list[int]
     return actors
 
 
-def check_history(
-    sim: "SimulationManager", cfg: ContactSensorCfg, watched: list[int], history: ContactHistory
-) -> None:
+def check_history(sim: "SimulationManager", cfg: ContactSensorCfg, watched: list[int], history: ContactHistory) -> None:
     """Raise if the sensor's filter would hide contacts that the history asks for."""
     tracked = _named_actors(sim, "actor_ids", history.actor_ids)
     given = history.counterpart_ids
     others = {} if given is None else _named_actors(sim, "counterpart_ids", given)
-    wants_unknown = history.include_unknown_counterpart or (
-        given is not None and bool((given == UNKNOWN_ID).any())
-    )
+    wants_unknown = history.include_unknown_counterpart or (given is not None and bool((given == UNKNOWN_ID).any()))
     hidden = [name for actor, name in tracked.items() if actor not in watched]
     hidden_others = [name for actor, name in others.items() if actor not in watched]
     hidden_others += ["unknown counterparts"] * wants_unknown
@@ -52,9 +48,7 @@ def check_history(
     elif given is not None and not hidden_others:
         hidden = []  # Every contact that counts passes the filter through its counterpart.
     if hidden:
-        raise ValueError(
-            f"sensor {cfg.uid!r} does not watch {', '.join(hidden)}, so a history cannot see them touch"
-        )
+        raise ValueError(f"sensor {cfg.uid!r} does not watch {', '.join(hidden)}, so a history cannot see them touch")
 
     model = sim.physics_model
     collides = (model.geom_contype | model.geom_conaffinity) != 0

@@ -11,7 +11,7 @@ from embodichain.lab.sim.physics import ContactRow
 from embodichain.lab.sim.sensors.contact_actors import REJECTED_ID
 from embodichain.lab.sim.sensors.history_kernels import BodyContact, begin_interval, reduce_rows
 from embodichain.utils.kernels import Launcher, Records
-from embodichain.utils.tensors import Ids, as_tensor, checked_ids, clear
+from embodichain.utils.tensors import Ids, as_tensor, checked_ids, fill
 
 _ROW_SHAPES = {"user_ids": (2,), "normal": (3,), "friction": (3,), "impulse": (), "is_valid": ()}
 
@@ -25,7 +25,7 @@ class _Reading:
     def __get__(self, history: "ContactHistory", owner: type) -> Tensor:
         if history is None:
             return self
-        field = history._bodies[self._name]
+        field = history.bodies[self._name]
         return field.float() if field.dtype == torch.float64 else field.clone()
 
     def __set__(self, history: "ContactHistory", value: Any) -> None:
@@ -48,6 +48,11 @@ class ContactHistory:
     """(B, K) bool: touching in the latest sample."""
     force = _Reading()
     """(B, K, 3): the sum of the accepted rows in the latest sample, whatever the threshold."""
+    slip_speed = _Reading()
+    """(B, K): how fast the touching surfaces slide in the latest sample, as a mean weighted by impulse.
+
+    It is 0 in the air, for pure rolling, and in a history that is fed through `update`.
+    """
     found = _Reading()
     """(B, K) bool: touching in any sample of this interval."""
     first_contact = _Reading()
@@ -79,17 +84,11 @@ class ContactHistory:
         self.actor_ids = self._checked_actors("actor_ids", actor_ids)
         if self.actor_ids.ndim != 2 or not self.actor_ids.numel() or (self.actor_ids < 0).any():
             shape = tuple(self.actor_ids.shape)
-            raise ValueError(
-                f"actor_ids must be ids of named actors, in shape (envs, bodies); got shape {shape}"
-            )
+            raise ValueError(f"actor_ids must be ids of named actors, in shape (envs, bodies); got shape {shape}")
         self.num_envs = len(self.actor_ids)
-        counterparts = self._checked_actors(
-            "counterpart_ids", [] if counterpart_ids is None else counterpart_ids
-        )
+        counterparts = self._checked_actors("counterpart_ids", [] if counterpart_ids is None else counterpart_ids)
         if counterparts.shape[:-1] not in ((), (1,), (self.num_envs,)):
-            raise ValueError(
-                f"counterpart_ids must have shape ({self.num_envs}, C), got {tuple(counterparts.shape)}"
-            )
+            raise ValueError(f"counterpart_ids must have shape ({self.num_envs}, C), got {tuple(counterparts.shape)}")
         self._counterparts = torch.atleast_2d(counterparts).expand(self.num_envs, -1).contiguous()
         self.counterpart_ids = None if counterpart_ids is None else self._counterparts
         if counterpart_ids is not None and not counterparts.numel() and not include_unknown_counterpart:
@@ -97,10 +96,21 @@ class ContactHistory:
         self.include_unknown_counterpart = bool(include_unknown_counterpart)
         self.force_threshold = float(force_threshold)
 
-        self._bodies = Records(BodyContact, tuple(self.actor_ids.shape), self.device)
+        self.bodies = Records(BodyContact, tuple(self.actor_ids.shape), self.device)
+        """The live records (B, K) of `BodyContact` behind the fields, for Warp kernels to read."""
         self._contact_count = torch.zeros(self.num_envs, dtype=torch.int32, device=self.device)
-        self._begin_interval = Launcher(begin_interval, self.device)
-        self._reduce_rows = Launcher(reduce_rows, self.device)
+        state = {"bodies": self.bodies, "contact_count": self._contact_count}
+        self._begin_interval = Launcher(begin_interval, self.device, **state)
+        self._reduce_rows = Launcher(
+            reduce_rows,
+            self.device,
+            tracked=self.actor_ids,
+            counterparts=self._counterparts,
+            accept_all=counterpart_ids is None,
+            accept_unknown=self.include_unknown_counterpart,
+            threshold=self.force_threshold,
+            **state,
+        )
 
     @property
     def contact_count(self) -> Tensor:
@@ -109,13 +119,13 @@ class ContactHistory:
 
     def begin_control_step(self) -> None:
         """Start an interval: clear its events and peaks. Timers run on."""
-        self._begin_interval(self.num_envs, bodies=self._bodies, contact_count=self._contact_count)
+        self._begin_interval(self.num_envs)
 
     def reset(self, env_ids: Ids | slice = None) -> None:
         """Clear everything in some envs. Their bodies start out of contact."""
         envs = checked_ids(env_ids, self.num_envs, self.device)
-        clear(self._bodies.bytes, envs)
-        clear(self._contact_count, envs)
+        fill(self.bodies.bytes, envs)
+        fill(self._contact_count, envs)
 
     def update(self, data: Mapping[str, Tensor], dt: float) -> None:
         """Take one sample of `dt` seconds from tensors in the layout of `ContactSensor.get_data`."""
@@ -126,9 +136,7 @@ class ContactHistory:
         size = fields["is_valid"].shape[-1] if fields["is_valid"].ndim else 0
         for key, shape in _ROW_SHAPES.items():
             if fields[key].shape != (wanted := (self.num_envs, size, *shape)):
-                raise ValueError(
-                    f"contact data {key!r} must have shape {wanted}, got {tuple(fields[key].shape)}"
-                )
+                raise ValueError(f"contact data {key!r} must have shape {wanted}, got {tuple(fields[key].shape)}")
         rows = Records(ContactRow, (self.num_envs, size), self.device)
         for key in ("normal", "friction", "impulse"):
             rows[key].copy_(fields[key])
@@ -146,13 +154,6 @@ class ContactHistory:
             first_substep=substeps.start,
             end_substep=substeps.stop,
             dt=dt,
-            tracked=self.actor_ids,
-            counterparts=self._counterparts,
-            accept_all=self.counterpart_ids is None,
-            accept_unknown=self.include_unknown_counterpart,
-            threshold=self.force_threshold,
-            bodies=self._bodies,
-            contact_count=self._contact_count,
         )
 
     def _checked_actors(self, name: str, ids: Any) -> Tensor:

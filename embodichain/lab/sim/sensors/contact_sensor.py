@@ -17,7 +17,7 @@ from embodichain.lab.sim.sensors.contact_filter import check_history, watched_ac
 from embodichain.lab.sim.sensors.contact_history import ContactHistory, checked_dt
 from embodichain.lab.sim.sensors.contact_kernels import filter_rows, scatter_rows
 from embodichain.utils.kernels import Launcher
-from embodichain.utils.tensors import Ids, as_tensor, clear
+from embodichain.utils.tensors import Ids, as_tensor, fill
 
 if TYPE_CHECKING:
     from embodichain.lab.sim.manager import SimulationManager
@@ -70,8 +70,6 @@ class ContactSensor(BaseSensor):
         self.histories: dict[str, ContactHistory] = {}
         with torch.inference_mode(False):
             self._allocate()
-        self._filter_rows = Launcher(filter_rows, self.device)
-        self._scatter_rows = Launcher(scatter_rows, self.device)
         self._has_warned = False
         self.sim.hold_sensor(self)
 
@@ -86,13 +84,18 @@ class ContactSensor(BaseSensor):
 
         selected = torch.zeros(max(self._watched) + 1, dtype=torch.uint8, device=self.device)
         selected[self._watched] = 1
-        self._filter = {"selected": selected, "needed": 2 if self.cfg.filter_need_both_actor else 1}
         size = self.cfg.max_contacts_per_env
-        self._fields = {key: per_env(dtype, size, *shape) for key, (shape, dtype) in _LAYOUT.items()}
-        self._data.update(self._fields)
+        fields = {key: per_env(dtype, size, *shape) for key, (shape, dtype) in _LAYOUT.items()}
+        self._data.update(fields)
         self._row_ids = per_env(torch.int32, 0, 2)
         self._filled, self._cut, self._dropped = (per_env(torch.int32) for _ in range(3))
         self._cleared_serial = per_env(torch.int64) - 1
+
+        contacts, needed = self.sim.world.contacts, 2 if self.cfg.filter_need_both_actor else 1
+        query = {"bounds": contacts.bounds, "lost": contacts.lost, "selected": selected, "needed": needed}
+        self._filter_rows = Launcher(filter_rows, self.device, max_contacts=size, dropped=self._dropped, **query)
+        counts = {"cleared_serial": self._cleared_serial, "filled": self._filled, "cut": self._cut}
+        self._scatter_rows = Launcher(scatter_rows, self.device, **query, **counts, **fields)
 
     @property
     def contact_capabilities(self) -> ContactQueryCapabilities:
@@ -147,17 +150,7 @@ class ContactSensor(BaseSensor):
         """Read the contacts of the substep just taken. No history advances."""
         revision, contacts = self._checked_revision(), self.sim.world.contacts
         self._scatter_rows(
-            self.num_instances,
-            rows=contacts.rows,
-            bounds=contacts.bounds,
-            lost=contacts.lost,
-            substep=contacts.substeps - 1,
-            serial=contacts.serial,
-            cleared_serial=self._cleared_serial,
-            filled=self._filled,
-            cut=self._cut,
-            **self._filter,
-            **self._fields,
+            self.num_instances, rows=contacts.rows, substep=contacts.substeps - 1, serial=contacts.serial
         )
         self._updated_at = revision
 
@@ -186,14 +179,9 @@ class ContactSensor(BaseSensor):
         self._filter_rows(
             self.num_instances,
             rows=contacts.rows,
-            bounds=contacts.bounds,
-            lost=contacts.lost,
             first_substep=substeps.start,
             end_substep=substeps.stop,
-            max_contacts=self.cfg.max_contacts_per_env,
             ids=self._row_ids,
-            dropped=self._dropped,
-            **self._filter,
         )
         for history in self.histories.values():
             history.reduce(contacts.rows, self._row_ids, contacts.bounds, substeps, dt)
@@ -201,8 +189,8 @@ class ContactSensor(BaseSensor):
     def reset(self, env_ids: Ids = None) -> None:
         """Clear the rows and the histories of some envs."""
         envs = self._envs(env_ids)
-        self._cleared_serial[envs] = self.sim.world.contacts.serial
-        clear(self._dropped, envs)
+        fill(self._cleared_serial, envs, self.sim.world.contacts.serial)
+        fill(self._dropped, envs)
         for history in self.histories.values():
             history.reset(envs)
         self._updated_at = None
@@ -250,9 +238,7 @@ class ContactSensor(BaseSensor):
         envs = self._envs(env_ids)
         data = self.get_data(copy=False)[envs]
         matches = torch.isin(data["user_ids"], as_tensor(item_user_ids, self.device))
-        return data[
-            data["is_valid"] & (matches.all(-1) if self.cfg.filter_need_both_actor else matches.any(-1))
-        ]
+        return data[data["is_valid"] & (matches.all(-1) if self.cfg.filter_need_both_actor else matches.any(-1))]
 
     def get_arena_pose(self, to_matrix: bool = False) -> None:
         """None: a contact sensor has no pose."""

@@ -17,6 +17,7 @@ class BodyContact:
     last_air_time: float
     last_contact_time: float
     landed_air_time: float
+    slip_speed: float
     force: wp.vec3
     peak_force: wp.vec3
     contact: wp.bool
@@ -73,28 +74,41 @@ def reduce_rows(
     contact_count: wp.array[int],
 ) -> None:
     env = wp.tid()
+    pairs, ends, allowed = ids[env], bounds[env], counterparts[env]
     touched_substeps = wp.int32(0)  # A bit for each.
     rate = float(wp.float64(1.0) / dt)
     for slot in range(tracked.shape[1]):
         own = tracked[env, slot]
         body = bodies[env, slot]
+        is_named = wp.bool(False)
+        for index in range(ends[first_substep], ends[end_substep]):
+            is_named = is_named or pairs[index][0] == own or pairs[index][1] == own
+        if not is_named and not body.contact:  # The common case, without a pass over each substep's rows.
+            for _ in range(first_substep, end_substep):
+                body.current_air_time = body.current_air_time + dt
+            bodies[env, slot].current_air_time = body.current_air_time
+            bodies[env, slot].force = wp.vec3()
+            continue
         for substep in range(first_substep, end_substep):
             force = wp.vec3()
             touching = wp.bool(False)
-            for index in range(bounds[env, substep], bounds[env, substep + 1]):
-                pair = ids[env, index]
+            pressure = wp.float32(0.0)
+            slip = wp.float32(0.0)
+            for index in range(ends[substep], ends[substep + 1]):
+                pair = pairs[index]
                 if pair[0] != own and pair[1] != own:
                     continue
                 is_second = pair[1] == own
-                if _is_accepted(
-                    wp.where(is_second, pair[0], pair[1]), counterparts[env], accept_all, accept_unknown
-                ):
+                if _is_accepted(wp.where(is_second, pair[0], pair[1]), allowed, accept_all, accept_unknown):
                     row = rows[env, index]
                     row_force = (row.normal * row.impulse + row.friction) * wp.where(is_second, rate, -rate)
                     force += row_force
+                    pressure += row.impulse
+                    slip += row.impulse * row.slip_speed
                     if threshold == 0.0 or wp.length(row_force) > threshold:
                         touching = True
             body = _advanced(body, force, touching, dt)
+            body.slip_speed = wp.where(touching and pressure > 0.0, slip / pressure, 0.0)
             if touching:
                 touched_substeps = touched_substeps | (1 << substep)
         bodies[env, slot] = body

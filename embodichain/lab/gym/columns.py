@@ -1,0 +1,46 @@
+"""The values of several terms side by side, as kernels read them, without joining them first."""
+
+from collections.abc import Sequence
+
+import torch
+import warp as wp
+from torch import Tensor
+
+from embodichain.lab.gym.bound_terms import Buffer
+from embodichain.lab.gym.term import Term
+from embodichain.utils.kernels import warp_device
+
+
+@wp.struct
+class Columns:
+    """One term's values (B, width), with what they are multiplied by, and the half-width of their noise."""
+
+    values: wp.array2d[float]
+    scale: float
+    noise: float
+
+
+class TermValues:
+    """A float32 buffer (B, width) that `refresh` fills with a term's value. A bound term brings its own."""
+
+    def __init__(self, term: Term, flat: bool) -> None:
+        self._call = term.call
+        value = term.checked_value(flat)
+        self._is_own = not (isinstance(term.call, Buffer) and value.dtype == torch.float32 and value.ndim <= 2)
+        self._shaped = value.new_zeros(value.shape, dtype=torch.float32) if self._is_own else value
+        self.buffer: Tensor = self._shaped.view(len(value), -1)
+
+    def refresh(self) -> None:
+        """Run the term."""
+        value = self._call()
+        if self._is_own:
+            self._shaped.copy_(value.detach() if value.requires_grad else value)
+
+
+def table_of(entries: Sequence[tuple[TermValues, float, float]], device: torch.device) -> wp.array:
+    """An array of `Columns` for (values, scale, noise) entries, which must outlive it."""
+    rows = []
+    for values, scale, noise in entries:
+        rows.append(row := Columns())
+        row.values, row.scale, row.noise = wp.from_torch(values.buffer), scale, noise
+    return wp.array(rows, dtype=Columns, device=warp_device(device))

@@ -1,0 +1,89 @@
+"""Reward terms that shape a gait, each (B,), from the contact history of the feet."""
+
+import torch
+import warp as wp
+from torch import Tensor
+
+from embodichain.lab.gym.bound_terms import PerEnv, bound_term
+from embodichain.lab.gym.task_env import TaskEnv
+from embodichain.lab.sim.sensors.history_kernels import BodyContact
+
+wp.set_module_options({"enable_backward": False})
+
+_STANDING_STILL = 0.1  # The norm of a command, below which the robot is not meant to step.
+
+
+@wp.kernel
+def _air_time(
+    feet: wp.array2d[BodyContact],
+    has_landed: wp.array2d[wp.bool],
+    commands: wp.array2d[float],
+    target: float,
+    minimum: float,
+    maximum: float,
+    out: wp.array[float],
+) -> None:
+    env = wp.tid()
+    total = wp.float32(0.0)
+    for foot in range(feet.shape[1]):
+        flight = feet[env, foot].landed_air_time
+        if has_landed[env, foot] and flight > 0.0 and flight >= minimum:
+            total += wp.min(flight, maximum) - target
+        if feet[env, foot].found:
+            has_landed[env, foot] = True
+    demand = wp.float32(0.0)
+    for column in range(commands.shape[1]):
+        demand += commands[env, column] * commands[env, column]
+    out[env] = wp.where(wp.sqrt(demand) > _STANDING_STILL, total, 0.0)
+
+
+@wp.kernel
+def _slip(feet: wp.array2d[BodyContact], out: wp.array[float]) -> None:
+    env = wp.tid()
+    total = wp.float32(0.0)
+    for foot in range(feet.shape[1]):
+        total += feet[env, foot].slip_speed * feet[env, foot].slip_speed
+    out[env] = total
+
+
+class FeetAirTime:
+    """At each landing, the flight's seconds less `target`, with flights counted up to `maximum`.
+
+    It pays nothing for a foot's first landing after a reset, which is the drop from the initial
+    pose; for flights under `minimum`, which are a foot's chatter; or while `command` is near zero.
+    """
+
+    def __init__(
+        self,
+        env: TaskEnv,
+        history: str = "feet",
+        target: float = 0.25,
+        minimum: float = 0.1,
+        maximum: float = 0.5,
+        command: str | None = "velocity",
+    ) -> None:
+        feet = env.histories[history]
+        self._has_landed = torch.zeros_like(feet.found)
+        always_moving = torch.ones(env.num_envs, 1, dtype=torch.float32, device=env.device)
+        self._reward = PerEnv(
+            env,
+            _air_time,
+            feet=feet.bodies,
+            has_landed=self._has_landed,
+            commands=always_moving if command is None else env.commands[command],
+            target=target,
+            minimum=minimum,
+            maximum=maximum,
+        )
+
+    def __call__(self, env: TaskEnv) -> Tensor:
+        return self._reward().clone()
+
+    def reset(self, env_ids: Tensor) -> None:
+        self._has_landed.index_fill_(0, env_ids, False)
+
+
+@bound_term
+def feet_slip(env: TaskEnv, history: str = "feet") -> PerEnv:
+    """The sum of the squared speeds at which the feet slide over what they touch."""
+    return PerEnv(env, _slip, feet=env.histories[history].bodies)
