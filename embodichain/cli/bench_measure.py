@@ -19,7 +19,6 @@ from mujoco.batch import Batch
 from embodichain.cli import VELOCITY_TASK
 from embodichain.lab.sim.physics.backend import STATE_FIELDS
 from embodichain.utils.config_files import read_config
-from embodichain.utils.cores import SerialTorch
 
 ENVPOOL_TASK = "Go1JoystickFlatTerrain-v1"
 ENVPOOL_ENVS = 256  # It takes 51 MB for each.
@@ -34,26 +33,35 @@ Round = Callable[[], float]
 
 
 def against_bare_physics(task: str, config: Path | None, num_envs: int, seconds: float) -> tuple[list[float], ...]:
-    """Each round's env steps/s for `env.step`, and for `Batch.step` on the same model, states and controls."""
-    envs = _running(task, config, num_envs)
-    bare = Batch(envs.sim.physics_model, num_envs, envs.sim.world.threads)
-    steps = min(max(_ENV_STEPS_PER_ROUND // num_envs, 2), 100)
-    starts: list[dict[str, np.ndarray]] = []
+    """Each round's env steps/s for `env.step`, and for `Batch.step` on the same model.
 
-    def record_start(actions: np.ndarray) -> None:
-        with SerialTorch():
-            envs.apply_actions(torch.from_numpy(actions))
-        starts.append({name: envs.sim.world.backend.state(name).numpy().copy() for name in STATE_FIELDS})
+    The bare batch replays states and controls that the env went through. Left to itself, it would fill
+    with fallen robots, whose many contacts would flatter the env.
+    """
+    envs = _running(task, config, num_envs)
+    sim = envs.sim
+    bare = Batch(sim.physics_model, num_envs, sim.world.threads)
+    steps = min(max(_ENV_STEPS_PER_ROUND // num_envs, 2), 100)
+    run = _stepper(envs, steps)
 
     def replay() -> float:
+        starts = []
+
+        def record_and_update(*arguments: Any) -> None:
+            starts.append({name: sim.world.backend.state(name).numpy().copy() for name in STATE_FIELDS})
+            type(sim).update(sim, *arguments)
+
+        sim.update = record_and_update
+        run()
+        del sim.update
         elapsed = 0.0
-        while starts:
-            for name, values in starts.pop(0).items():
+        for start in starts:
+            for name, values in start.items():
                 bare.bind(name)[:] = values
             elapsed += _timed(bare.step, None, envs.cfg.substeps)
         return steps * num_envs / elapsed
 
-    rates = _take_turns([_stepper(envs, steps, record_start), replay], seconds)
+    rates = _take_turns([run, replay], seconds)
     envs.close()
     return rates
 
@@ -114,7 +122,7 @@ def _running(task: str, config: Any, num_envs: int) -> Any:
     return envs
 
 
-def _stepper(envs: Any, steps: int, before_step: Callable[[np.ndarray], None] | None = None) -> Round:
+def _stepper(envs: Any, steps: int) -> Round:
     rng = np.random.default_rng(steps)
     space = getattr(envs, "single_action_space", envs.action_space)
     num_envs = getattr(envs, "num_envs", ENVPOOL_ENVS)
@@ -123,8 +131,6 @@ def _stepper(envs: Any, steps: int, before_step: Callable[[np.ndarray], None] | 
         elapsed = 0.0
         for _ in range(steps):
             actions = rng.uniform(space.low, space.high, (num_envs, *space.shape)).astype(space.dtype)
-            if before_step is not None:
-                before_step(actions)
             elapsed += _timed(envs.step, actions)
         return steps * num_envs / elapsed
 

@@ -1,5 +1,6 @@
 """Running Warp kernels on torch tensors with as little Python in between as possible."""
 
+import ctypes
 import functools
 from typing import Any
 
@@ -19,7 +20,6 @@ def warp_device(device: torch.device) -> Any:
 
 
 _PLAIN_NUMBERS = {wp.int32: (int,), wp.int64: (int,), wp.float32: (int, float), wp.float64: (int, float)}
-_torch_dtype = functools.cache(wp.dtype_to_torch)
 
 
 def for_each_precision(kernel: Any) -> dict[torch.dtype, Any]:
@@ -32,63 +32,84 @@ def for_each_precision(kernel: Any) -> dict[torch.dtype, Any]:
 
 
 class Launcher:
-    """A recorded launch of one kernel. Arguments stay bound until a call passes another object for them."""
+    """A recorded launch of one kernel. Arguments stay bound until a call passes another object for them.
+
+    On the CPU a kernel is a C function of its bounds and a struct of its arguments. Warp packs that
+    struct anew for each launch, which costs more than most of our kernels do, so it is kept here.
+    """
 
     def __init__(self, kernel: Any, device: torch.device, **arguments: Any) -> None:
         self._launch = wp.Launch(kernel, warp_device(device))
-        self._device, self._is_cuda = device, device.type == "cuda"
-        self._slots = {arg.label: (slot, arg.type) for slot, arg in enumerate(kernel.adj.args)}
-        self._bound: dict[str, Any] = dict.fromkeys(self._slots)
-        self._layouts: dict[str, dict[object, Any]] = {name: {} for name in self._slots}
-        self._threads = 0
+        self._device = device
+        self._kinds = {arg.label: arg.type for arg in kernel.adj.args}
+        self._packed = _struct_of(tuple(zip(self._kinds, map(type, self._launch.params[1:]), strict=True)))()
+        self._packed_pointer = ctypes.byref(self._packed)
+        self._function = self._launch.hooks.forward if device.type == "cpu" else None
+        self._bounds: dict[int, Any] = {}
+        self._bound: dict[str, Any] = dict.fromkeys(self._kinds)
+        self._layouts: dict[str, tuple[object, Any, Any]] = dict.fromkeys(self._kinds, (None, None, None))
         self.bind(**arguments)
 
     def bind(self, **arguments: Any) -> None:
         """Set some arguments without launching."""
         for name, value in arguments.items():
-            self._bind(name, value)
+            if value is self._bound[name]:
+                continue
+            if isinstance(value, Tensor):
+                # Describing a tensor to Warp is slow, and only its address and length differ between calls.
+                shape = value.shape
+                layout = value.dtype, value.stride(), shape[-1] if len(shape) == 2 else shape[1:], value.is_cpu
+                if layout != self._layouts[name][0]:
+                    self._describe(name, value, layout)
+                _, array, extents = self._layouts[name]
+                array.data, extents[0] = value.data_ptr(), shape[0]
+            elif type(value) in _PLAIN_NUMBERS.get(self._kinds[name], ()):
+                setattr(self._packed, name, value)
+            else:
+                self._pack(name, value.array if isinstance(value, Records) else value)
+            self._bound[name] = value
 
     def __call__(self, threads: int, **arguments: Any) -> None:
-        if threads != self._threads:
+        if arguments:
+            self.bind(**arguments)
+        if not threads:
+            return
+        if self._function is None:
+            return self._launch_through_warp(threads)
+        if threads not in self._bounds:
             self._launch.set_dim(threads)
-            self._threads = threads
-        bound = self._bound
-        for name, value in arguments.items():
-            if value is not bound[name]:
-                self._bind(name, value)
-        if threads:
-            self._launch.launch(wp.stream_from_torch(self._device) if self._is_cuda else None)
+            self._bounds[threads] = ctypes.byref(self._launch.bounds)
+        self._function(self._bounds[threads], self._packed_pointer)
 
     def dtype_of(self, name: str) -> torch.dtype:
         """The torch dtype of an array argument."""
-        return _torch_dtype(self._slots[name][1].dtype)
+        return wp.dtype_to_torch(self._kinds[name].dtype)
 
-    def _bind(self, name: str, value: Any) -> None:
-        slot, kind = self._slots[name]
-        if isinstance(value, Tensor):
-            # Describing a tensor to Warp is slow, and only its address and length differ between calls.
-            shape, layouts = value.shape, self._layouts[name]
-            layout = value.dtype, value.stride(), shape[1:], value.is_cuda
-            if (array := layouts.get(layout)) is None:
-                array = layouts[layout] = self._described(name, value)
-            array.data, array.shape[0] = value.data_ptr(), shape[0]
-            self._launch.set_param_at_index_from_ctype(slot, array)
-        elif isinstance(value, Records):
-            self._launch.set_param_at_index(slot, value.array)
-        elif type(value) in _PLAIN_NUMBERS.get(kind, ()):
-            self._launch.set_param_at_index_from_ctype(slot, value)
-        elif isinstance(value, int | float | np.number | wp.vec2i | wp.array):
-            self._launch.set_param_at_index(slot, value)
-        else:
-            raise ValueError(f"{name} must be a number or a tensor, got {value!r}")
-        self._bound[name] = value
+    def _launch_through_warp(self, threads: int) -> None:
+        self._launch.set_dim(threads)
+        self._launch.set_params_from_ctypes([getattr(self._packed, name) for name in self._kinds])
+        self._launch.launch(wp.stream_from_torch(self._device) if self._device.type == "cuda" else None)
 
-    def _described(self, name: str, tensor: Tensor) -> Any:
-        kind = self._slots[name][1]
+    def _describe(self, name: str, tensor: Tensor, layout: object) -> None:
+        kind = self._kinds[name]
         array = wp.from_torch(tensor.detach(), kind.dtype, return_ctype=True)
         if array.ndim != kind.ndim or tensor.device.type != self._device.type:
             raise ValueError(f"{name} must be a {kind} on {self._device}, got {tuple(tensor.shape)} on {tensor.device}")
-        return type(array).from_buffer_copy(array)  # Without its reference to the tensor.
+        setattr(self._packed, name, array)
+        packed = getattr(self._packed, name)
+        self._layouts[name] = layout, packed, packed.shape
+
+    def _pack(self, name: str, value: Any) -> None:
+        if not isinstance(value, int | float | np.number | wp.vec2i | wp.array):
+            raise ValueError(f"{name} must be a number or a tensor, got {value!r}")
+        self._launch.set_param_by_name(name, value)
+        setattr(self._packed, name, self._launch.params[1 + list(self._kinds).index(name)])
+        self._layouts[name] = None, None, None
+
+
+@functools.cache
+def _struct_of(fields: tuple[tuple[str, type], ...]) -> type[ctypes.Structure]:
+    return type("Arguments", (ctypes.Structure,), {"_fields_": fields})
 
 
 class Launchers(dict[Any, Launcher]):

@@ -21,13 +21,15 @@ class Columns:
 
 
 class TermValues:
-    """A float32 buffer (B, width) that `refresh` fills with a term's value. A bound term brings its own."""
+    """A `buffer` (B, width) that `refresh` fills with a term's value. A bound term brings its own."""
 
-    def __init__(self, term: Term, flat: bool) -> None:
+    def __init__(self, term: Term, flat: bool, dtype: torch.dtype = torch.float32) -> None:
         self._call = term.call
         value = term.checked_value(flat)
-        self._is_own = not (isinstance(term.call, Buffer) and value.dtype == torch.float32 and value.ndim <= 2)
-        self._shaped = value.new_zeros(value.shape, dtype=torch.float32) if self._is_own else value
+        if dtype == torch.bool != value.dtype:
+            raise ValueError(f"the term must return booleans, got {value.dtype}")
+        self._is_own = not (isinstance(term.call, Buffer) and value.dtype == dtype and value.ndim <= 2)
+        self._shaped = value.new_zeros(value.shape, dtype=dtype) if self._is_own else value
         self.buffer: Tensor = self._shaped.view(len(value), -1)
 
     def refresh(self) -> None:

@@ -10,6 +10,7 @@ from torch import Tensor
 from embodichain.lab.gym.cfg import EventCfg, TermCfg
 from embodichain.lab.gym.commands import CommandCfg
 from embodichain.lab.gym.term import Term, config_path
+from embodichain.lab.gym.timers import Timers
 
 if TYPE_CHECKING:
     from embodichain.lab.gym.task_env import TaskEnv
@@ -33,13 +34,10 @@ class Events:
 
         self._curriculum = [self._effect("curriculum", name, cfg) for name, cfg in env.cfg.curriculum.items()]
         self._at_reset = [effect for effect, every in events if every is None] + [effect for effect, _ in commands]
-        self._timed = [(effect, every) for effect, every in commands + events if every is not None]
-        # Waits are in steps. Half a step less rounds them to the nearest.
-        self._shortest, self._longest = (
-            tuple(every[end] / env.control_dt - 0.5 for _, every in self._timed) for end in range(2)
-        )
-        self._now = 0
-        self._deadlines = torch.zeros(env.num_envs, len(self._timed), dtype=torch.int64, device=env.device)
+        timed = [(effect, every) for effect, every in commands + events if every is not None]
+        self._timed = [effect for effect, _ in timed]
+        periods = [(every[0] / env.control_dt, every[1] / env.control_dt) for _, every in timed]
+        self._timers = Timers(periods, env.rng, env.episode_length_buf)
 
     def run_curriculum(self, env_ids: Tensor) -> None:
         """Let the curriculum see some envs as their episodes ended."""
@@ -50,25 +48,12 @@ class Events:
         """Run the reset events, draw commands and wind the timers of some envs."""
         for effect in self._at_reset:
             effect(env_ids)
-        if self._timed:
-            self._deadlines[env_ids] = self._after(self._env.rng.uniform(self._shortest, self._longest, None, env_ids))
-
-    def tick(self) -> None:
-        """Count one step."""
-        self._now += 1
+        self._timers.wind(env_ids)
 
     def run_due(self) -> None:
-        """Run the effects whose timers have run out, and wind those again."""
-        envs, timers = (self._deadlines <= self._now).nonzero(as_tuple=True)
-        due = sorted(set(timers.tolist()))
-        for timer in due:
-            env_ids = envs if len(due) == 1 else envs[timers == timer]
-            self._timed[timer][0](env_ids)
-            waits = self._env.rng.uniform(self._shortest[timer], self._longest[timer], None, env_ids)
-            self._deadlines.select(1, timer).index_copy_(0, env_ids, self._after(waits))
-
-    def _after(self, waits: Tensor) -> Tensor:
-        return waits.long().add_(self._now + 1)
+        """Count one step, and run the effects whose timers run out."""
+        for timer, env_ids in self._timers.tick():
+            self._timed[timer](env_ids)
 
     def _resample(self, name: str, cfg: CommandCfg, env_ids: Tensor) -> None:
         self._env.commands[name].index_copy_(0, env_ids, cfg.sample(self._env, env_ids))

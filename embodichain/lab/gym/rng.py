@@ -1,5 +1,6 @@
 """A random stream per env, so that no env's draws depend on another's, or on torch's global generator."""
 
+import collections
 import functools
 from collections.abc import Sequence
 
@@ -55,7 +56,9 @@ class EnvRandom:
         self._device = device
         self._all = torch.arange(num_envs, device=device)
         self.states = torch.from_numpy(np.random.default_rng().integers(2**63, size=num_envs)).to(device)
-        self._draw = Launcher(_draw, device, states=self.states)
+        self._draw_by_width: dict[int, Launcher] = collections.defaultdict(
+            functools.partial(Launcher, _draw, device, states=self.states)
+        )
 
     def seed(self, seeds: Sequence[int], env_ids: Sequence[int]) -> None:
         """Restart the streams of some envs, each from its own seed."""
@@ -67,7 +70,7 @@ class EnvRandom:
         envs = self._envs(env_ids)
         bounds, is_vector = _bounds(_hashable(low), _hashable(high), size, self._device)
         draws = torch.empty((envs.shape[0], bounds.shape[0]), dtype=torch.float32, device=self._device)
-        self._draw(envs.shape[0], envs=envs, bounds=bounds, draws=draws)
+        self._draw_by_width[bounds.shape[0]](envs.shape[0], envs=envs, bounds=bounds, draws=draws)
         return draws if is_vector else draws.squeeze(1)
 
     def normal(self, mean: float = 0.0, std: float = 1.0, size: int | None = None, env_ids: Ids = None) -> Tensor:

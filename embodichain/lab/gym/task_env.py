@@ -1,31 +1,29 @@
 """The vector env: one simulation, stepped under a task's terms."""
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
-from gymnasium import spaces
 from gymnasium.error import ResetNeeded
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 from tensordict import TensorDict
 from torch import Tensor
 
-from embodichain.lab.gym.actions import Action
+from embodichain.lab.gym.action_intake import ActionIntake
 from embodichain.lab.gym.cfg import TaskCfg
+from embodichain.lab.gym.episode_ends import Terminations
 from embodichain.lab.gym.events import Events
 from embodichain.lab.gym.observations import Observations
-from embodichain.lab.gym.outcomes import Rewards, Terminations
+from embodichain.lab.gym.reward_sums import Rewards
 from embodichain.lab.gym.rng import EnvRandom
 from embodichain.lab.gym.task_scene import add_history, populate
-from embodichain.lab.gym.term import config_path
 from embodichain.lab.sim import Robot, SimulationManager
 from embodichain.utils.cores import SerialTorch
 from embodichain.utils.kernels import Launchers
 from embodichain.utils.names import NamedTable, lookup, unknown
-from embodichain.utils.tensors import as_tensor, checked_ids
+from embodichain.utils.tensors import as_tensor, checked_ids, checked_values
 
 Seeds = int | Sequence[int | None] | None
 
@@ -38,7 +36,6 @@ class TaskEnv(VectorEnv[Any, Any, Any]):
         histories, commands: each `ContactHistory`, and each command (B, D), by its name in the config.
         action, last_action: (B, A), as clamped, of this step and of the one before; 0 after a reset.
         terminated, truncated: (B,), this step's flags, set before the rewards are computed.
-        episode_length_buf: (B,), the steps since each env's reset.
     """
 
     def __init__(self, cfg: TaskCfg, autoreset_mode: AutoresetMode | str = AutoresetMode.SAME_STEP) -> None:
@@ -60,8 +57,8 @@ class TaskEnv(VectorEnv[Any, Any, Any]):
         self._has_started = False
 
     def _build(self, cfg: TaskCfg) -> None:
-        def per_env(dtype: torch.dtype, *shape: int) -> Tensor:
-            return torch.zeros(self.num_envs, *shape, dtype=dtype, device=self.device)
+        def per_env(dtype: torch.dtype) -> Tensor:
+            return torch.zeros(self.num_envs, dtype=dtype, device=self.device)
 
         self._robot = populate(self.sim, cfg)
         self.histories = NamedTable(
@@ -71,31 +68,19 @@ class TaskEnv(VectorEnv[Any, Any, Any]):
         self.launchers = Launchers(self.device)
         self.rng = EnvRandom(self.num_envs, self.device)
         self.terminated, self.truncated, self._awaits_reset = (per_env(torch.bool) for _ in range(3))
-        self.episode_length_buf = per_env(torch.int64)
-
-        self._actions: list[Action] = []
-        for name, action_cfg in cfg.actions.items():
-            with config_path("actions", name):
-                self._actions.append(action_cfg.build(self))
-        sizes = [action.size for action in self._actions]
-        limits = np.repeat([action.limit for action in cfg.actions.values()], sizes).astype(np.float32)
-        self._action_bounds = as_tensor(-limits, self.device), as_tensor(limits, self.device)
-        self.action, self.last_action = (
-            per_env(torch.float32, len(limits)),
-            per_env(torch.float32, len(limits)),
-        )
-        self._substep_hooks = [action.before_substep for action in self._actions if action.before_substep]
-
+        self._episode_length = per_env(torch.int64)
+        self._intake = ActionIntake(self, ignored=self._awaits_reset)
+        self.action, self.last_action = self._intake.action, self._intake.last_action
         self._events = Events(self)
         self._terminations, self._rewards, self._observations = (
-            Terminations(self),
+            Terminations(self, ignored=self._awaits_reset),
             Rewards(self),
             Observations(self),
         )
         sections = self._events, self._terminations, self._rewards, self._observations
         self._stateful = [term.stateful for section in sections for term in section.terms if term.stateful is not None]
 
-        self.single_action_space = spaces.Box(-limits, limits)
+        self.single_action_space = self._intake.space
         self.single_observation_space = self._observations.space
         self.action_space = batch_space(self.single_action_space, self.num_envs)
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
@@ -106,6 +91,15 @@ class TaskEnv(VectorEnv[Any, Any, Any]):
         if self._robot is None:
             raise ValueError("this task has no robot")
         return self._robot
+
+    @property
+    def episode_length_buf(self) -> Tensor:
+        """The steps (B,) since each env's reset. Assign to it to spread the envs' time limits."""
+        return self._episode_length
+
+    @episode_length_buf.setter
+    def episode_length_buf(self, steps: Tensor) -> None:
+        self._episode_length.copy_(checked_values("episode_length_buf", steps, (self.num_envs,), self._episode_length))
 
     def reset(self, *, seed: Seeds = None, options: dict[str, Any] | None = None) -> tuple[TensorDict, dict[str, Any]]:
         """Start new episodes: in all envs, or in those of the boolean `options["reset_mask"]`.
@@ -140,67 +134,36 @@ class TaskEnv(VectorEnv[Any, Any, Any]):
         if actions.shape != self.action.shape:
             raise ValueError(f"actions must have shape {tuple(self.action.shape)}, got {tuple(actions.shape)}")
         with SerialTorch():
-            waiting = self._awaits_reset.clone() if self._mode is AutoresetMode.NEXT_STEP else None
-            diverged = self._simulate(actions if waiting is None else actions.masked_fill(waiting[:, None], 0))
-            reward = self._judge(diverged, waiting)
-            terminated, truncated = self.terminated.clone(), self.truncated.clone()
-            ended = terminated | truncated
-            info: dict[str, Any] = {"log": self._rewards.episode_sums(), "_log": ended}
-            info["diverged"] = torch.zeros_like(ended) if diverged is None else diverged
+            # Under NEXT_STEP, this step counts for nothing in an env that waits for its reset.
+            waiting = self._awaits_reset if self._mode is AutoresetMode.NEXT_STEP else None
+            diverged = self._simulate(actions)
+            terminated, truncated, ended, is_final, marked = self._terminations.evaluate(diverged)
+            reward = self._rewards.evaluate(unpaid=_either(diverged, waiting))
+            info: dict[str, Any] = {"log": self._rewards.episode_sums(), "_log": ended, "diverged": marked}
 
             restarted = None
             if self._mode is AutoresetMode.SAME_STEP:
                 restarted = _ids_if_any(ended)
-                info["final_obs"] = (
-                    self._observations.zeros() if restarted is None else self._observations.peek(restarted)
-                )
-                info["_final_obs"] = ended.clone()
+                final = self._observations.zeros() if restarted is None else self._observations.peek(restarted)
+                info["final_obs"], info["_final_obs"] = final, is_final
             elif waiting is not None:
                 restarted = _ids_if_any(waiting)
-                self._awaits_reset.copy_(ended)
+                waiting.copy_(ended)
             if restarted is not None:
                 self._restart(restarted)
             self._events.run_due()
             return self._observations.observe(), reward, terminated, truncated, info
-
-    def apply_actions(self, actions: Tensor) -> None:
-        """Turn actions (B, A) into controls, without stepping."""
-        first = 0
-        for action in self._actions:
-            action.apply(actions.narrow(1, first, action.size))
-            first += action.size
 
     def close_extras(self, **kwargs: Any) -> None:
         self.sim.close()
 
     def _simulate(self, actions: Tensor) -> Tensor | None:
         """Run the physics of one step. Returns the mask of the envs that diverged, if any did."""
-        broken = None
-        if not math.isfinite(actions.sum()) and (rows := ~actions.isfinite().all(1)).any():
-            broken, actions = rows, actions.masked_fill(rows[:, None], 0)
-        self.last_action.copy_(self.action)
-        torch.clamp(actions, *self._action_bounds, out=self.action)
-        self.apply_actions(self.action)
-        self.sim.update(self.cfg.substeps, self._before_substep if self._substep_hooks else None)
-        self.episode_length_buf.add_(1)
-        self._events.tick()
+        broken = self._intake.take(actions)
+        self.sim.update(self.cfg.substeps, self._intake.before_substep)
         if broken is not None:
             self.sim.warn_of_divergence(broken)
         return _either(broken, self.sim.last_diverged)
-
-    def _before_substep(self, substep: int) -> None:
-        for hook in self._substep_hooks:
-            hook(substep)
-
-    def _judge(self, diverged: Tensor | None, waiting: Tensor | None) -> Tensor:
-        """Set the flags and return the reward. The step of an env that waited for its reset does not count."""
-        self._terminations.evaluate()
-        if diverged is not None:
-            self.terminated.logical_or_(diverged)
-        if waiting is not None:
-            self.terminated.masked_fill_(waiting, False)
-            self.truncated.masked_fill_(waiting, False)
-        return self._rewards.evaluate(unpaid=_either(diverged, waiting))
 
     def _restart(self, env_ids: Tensor) -> None:
         if self._has_started:
@@ -236,7 +199,7 @@ class TaskEnv(VectorEnv[Any, Any, Any]):
 
 def _either(first: Tensor | None, second: Tensor | None) -> Tensor | None:
     if first is None or second is None:
-        return first if second is None else second.clone()
+        return first if second is None else second
     return first | second
 
 

@@ -70,6 +70,9 @@ mj_contactForce = _mujoco("mj_contactForce", types.intc, _POINTER)
 mj_jac = _mujoco("mj_jac", _POINTER, _POINTER, _POINTER, types.intc)
 
 
+_inlined = numba.njit(forceinline=True, error_model="numpy")
+
+
 @intrinsic
 def _pointer(context: Any, address: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -87,25 +90,25 @@ def _six_doubles(context: Any) -> Any:
     return _POINTER(), generate
 
 
-@numba.njit
+@_inlined
 def _of_env(address: int, env: int, shape: Any, dtype: Any) -> Any:
     """One env's slice of an array (B, *shape)."""
     return carray(_pointer(address), (env + 1, *shape), dtype)[env]
 
 
-@numba.njit
+@_inlined
 def _doubles(address: int, rows: int, columns: int) -> Any:
     return carray(_pointer(address), (rows, columns), np.float64)
 
 
-@numba.njit
+@_inlined
 def _watch_warnings(data: Any, job: Any) -> None:
     # MuJoCo prints a warning only from a count of 0, and leaves a count of 0 or 1 when it resets itself.
     for warning in job.warning_ids:
         data.warning[warning, job.counter_column] = 2
 
 
-@numba.njit
+@_inlined
 def _faults(data: Any, job: Any) -> int:
     faults = 0
     for index, warning in enumerate(job.warning_ids):
@@ -114,7 +117,7 @@ def _faults(data: Any, job: Any) -> int:
     return DIVERGED if faults & DIVERGED else faults
 
 
-@numba.njit(inline="always")
+@_inlined
 def _point_velocity(data: Any, job: Any, body: int, point: Any) -> tuple[float, float, float]:
     # MuJoCo keeps a body's twist, angular part first, at the centre of mass of its tree.
     twist = _doubles(data.cvel, job.nbody, 6)[body]
@@ -127,7 +130,7 @@ def _point_velocity(data: Any, job: Any, body: int, point: Any) -> tuple[float, 
     )
 
 
-@numba.njit(inline="always")
+@_inlined
 def _slip_speed(data: Any, job: Any, contact: Any) -> float:
     geom_body = carray(_pointer(job.geom_body), job.ngeom, np.int32)
     first, second = contact.surfacevel[0], contact.surfacevel[1]
@@ -140,7 +143,7 @@ def _slip_speed(data: Any, job: Any, contact: Any) -> float:
     return np.sqrt(first * first + second * second)
 
 
-@numba.njit
+@_inlined
 def _copy_contacts(m: Any, d: Any, job: Any, rows: Any, end: int) -> int:
     """Append the contacts that push to `rows` at `end`; returns the new end."""
     data = carray(d, 1)[0]
@@ -165,7 +168,7 @@ def _copy_contacts(m: Any, d: Any, job: Any, rows: Any, end: int) -> int:
     return end
 
 
-@numba.njit
+@_inlined
 def _copy_frames(data: Any, job: Any, env: int) -> None:
     count = job.nbody + job.nsite
     poses = _of_env(job.poses, env, (count, 7), np.float32)
@@ -183,14 +186,14 @@ def _copy_frames(data: Any, job: Any, env: int) -> None:
         poses[frame, 6] = quat[0]
 
 
-@numba.njit
+@_inlined
 def _copy_dofs(source: int, target: int, job: Any, env: int) -> None:
     values, out = _doubles(source, 1, job.nv)[0], _of_env(target, env, (job.nv,), np.float32)
     for dof in range(job.nv):
         out[dof] = values[dof]
 
 
-@numba.njit
+@_inlined
 def _derive(m: Any, d: Any, job: Any, env: int) -> None:
     """Compute and copy out what `job.stage` covers, at the env's present state."""
     data, stage = carray(d, 1)[0], job.stage

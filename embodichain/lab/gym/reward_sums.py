@@ -1,4 +1,4 @@
-"""What a step comes to: terminations and rewards."""
+"""Weighing a task's reward terms, and summing them over each episode."""
 
 from typing import TYPE_CHECKING
 
@@ -14,31 +14,6 @@ if TYPE_CHECKING:
     from embodichain.lab.gym.task_env import TaskEnv
 
 wp.set_module_options({"enable_backward": False})
-
-
-class Terminations:
-    """The task's termination terms and its time limit."""
-
-    def __init__(self, env: "TaskEnv") -> None:
-        self._env = env
-        self.terms: list[Term] = []
-        for name, cfg in env.cfg.terminations.items():
-            with config_path("terminations", name):
-                self.terms.append(Term(env, cfg, uses=("time_out",)))
-                if (dtype := self.terms[-1].checked_value(flat=True).dtype) != torch.bool:
-                    raise ValueError(f"the term must return booleans, got {dtype}")
-        self._is_time_out = [cfg.time_out for cfg in env.cfg.terminations.values()]
-
-    def evaluate(self) -> None:
-        """Fill the env's `terminated` and `truncated`."""
-        env = self._env
-        env.terminated.zero_()
-        if env.max_episode_steps is None:
-            env.truncated.zero_()
-        else:
-            torch.ge(env.episode_length_buf, env.max_episode_steps, out=env.truncated)
-        for term, is_time_out in zip(self.terms, self._is_time_out, strict=True):
-            (env.truncated if is_time_out else env.terminated).logical_or_(term.call())
 
 
 @wp.kernel
