@@ -3,7 +3,8 @@
 This file says what the task is made of. `configs/quadruped_velocity.yaml` gives the robot and the numbers.
 """
 
-from embodichain import configs
+from embodichain.configs import FOLDER
+
 from embodichain.lab.gym import (
     EventCfg,
     HistoryCfg,
@@ -74,4 +75,4 @@ def quadruped_velocity() -> TaskCfg:
             "push": EventCfg(terms.push),
         },
     )
-    return overlay(task, configs.FOLDER / "quadruped_velocity.yaml")
+    return overlay(task, FOLDER / "quadruped_velocity.yaml")

@@ -17,6 +17,7 @@ import torch
 from mujoco.batch import Batch
 
 from embodichain.cli import VELOCITY_TASK
+from embodichain.configs import FOLDER
 from embodichain.lab.sim.physics.backend import STATE_FIELDS
 from embodichain.utils.config_files import read_config
 
@@ -70,7 +71,7 @@ def against_envpool(seconds: float) -> tuple[list[float], ...]:
     """Each round's env steps/s on EnvPool's Go1 scene: EnvPool's, ours with its solver options, ours by default."""
     import envpool
 
-    config = read_config(str(importlib.resources.files("embodichain.configs") / "go1_playground.yaml"))
+    config = read_config(FOLDER / "go1_playground.yaml")
     config["robot"]["fpath"] = str(importlib.resources.files("envpool_assets_mujoco_large") / _GO1_SCENE)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".* sets options that are not used")

@@ -144,7 +144,8 @@ def _validators(cls: Any) -> dict[str, TypeAdapter[Any]]:
     hints = get_type_hints(cls, include_extras=True)
     settings = ConfigDict(arbitrary_types_allowed=True, allow_inf_nan=False, coerce_numbers_to_str=True)
     # Inside a tuple, as pydantic takes no settings for a type that is itself a dataclass.
-    return {f.name: TypeAdapter(GenericAlias(tuple, hints[f.name]), config=settings) for f in dataclasses.fields(cls)}
+    wrapped: dict[str, Any] = {f.name: GenericAlias(tuple, hints[f.name]) for f in dataclasses.fields(cls)}
+    return {name: TypeAdapter(hint, config=settings) for name, hint in wrapped.items()}
 
 
 def _checked(cls: Any, name: str, value: Any) -> Any:

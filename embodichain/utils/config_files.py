@@ -85,6 +85,10 @@ def _merged(base: Any, changes: Any) -> Any:
     if isinstance(base, dict):
         if absent := [key for key, change in changes.items() if change is None and key not in base]:
             raise ConfigError("cannot remove " + unknown("entry", absent[0], base))
+        for key, change in changes.items():
+            is_term = isinstance(change, Mapping) and any(hasattr(entry, "func") for entry in base.values())
+            if is_term and key not in base and "func" not in change:
+                raise ConfigError("a new term needs a func; if it is not new: " + unknown("term", key, base))
         merged = base | _merged_entries(base, changes)
         return {key: value for key, value in merged.items() if changes.get(key, ...) is not None}
     if not is_config(base) or changes.get(base.type_key, base.type_name()) != base.type_name():

@@ -3,6 +3,7 @@
 import collections
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -83,7 +84,7 @@ class EnvRandom:
 
 
 def _hashable(bound: Bound) -> float | tuple[float, ...]:
-    value = bound.tolist() if isinstance(bound, Tensor | np.ndarray) else bound
+    value: Any = bound.tolist() if isinstance(bound, Tensor | np.ndarray) else bound
     return tuple(value) if isinstance(value, list | tuple) else value
 
 

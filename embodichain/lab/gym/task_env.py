@@ -42,7 +42,7 @@ class TaskEnv(VectorEnv[Any, Any, Any]):
         cfg.validate()
         self.cfg = cfg.copy()
         modes = {name: mode for mode in AutoresetMode for name in (mode.name, mode.name.lower(), mode.value)}
-        self._mode = lookup("autoreset_mode", getattr(autoreset_mode, "value", autoreset_mode), modes)
+        self._mode = lookup("autoreset_mode", str(getattr(autoreset_mode, "value", autoreset_mode)), modes)
         self.control_dt = cfg.sim.physics_dt * cfg.substeps
         self.max_episode_steps = cfg.max_episode_steps
         self.metadata = {"autoreset_mode": self._mode, "render_modes": []}

@@ -36,7 +36,8 @@ class Term:
         for option in ("noise", "scale", "time_out"):
             if isinstance(cfg, TermCfg) and option not in uses and getattr(cfg, option) != getattr(TermCfg(), option):
                 raise ValueError(f"{option} has no meaning for this kind of term")
-        func, known = cfg.func, []
+        func: Any = cfg.func
+        known = []
         if isinstance(func, type):
             known = _parameter_names(func)
             func = func(*[env][: len(known)], **_among(cfg.params, known[1:]))

@@ -92,7 +92,7 @@ class LiveState:
         self.linear_velocity, self.angular_velocity, self.gravity = zeros(3), zeros(3), zeros(3)
         self.qpos, self.qpos_offset, self.qvel, self.applied_effort = (zeros(len(columns)) for _ in range(4))
         self._arguments = vars(self) | {
-            "columns": torch.tensor(columns, dtype=torch.int32, device=world.device),
+            "columns": torch.tensor(columns.tolist(), dtype=torch.int32, device=world.device).view(-1, 2),
             "default_qpos": default_qpos,
         }
         self.revision = -1

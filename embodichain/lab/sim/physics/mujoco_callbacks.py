@@ -21,7 +21,7 @@ STALE, FRAMES, ACTUATION, ACCELERATION = range(4)
 
 DIVERGED, OUT_OF_MEMORY = 1, 2
 
-ROW = np.dtype(ContactRow.numpy_dtype())
+ROW = np.dtype(ContactRow.numpy_dtype())  # type: ignore[attr-defined]
 
 _SETTINGS = "substeps stage capacity nbody nsite nv ngeom jacobian_frame needs_full_forward"
 _REPORTS = "any_unfinished any_fault"

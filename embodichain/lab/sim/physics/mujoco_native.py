@@ -58,26 +58,19 @@ def _struct(name: str) -> np.dtype[Any]:
     return np.dtype([(field.name, _dtype(field.type)) for field in structs.STRUCTS[name].fields], align=True)
 
 
-def _only(struct: np.dtype[Any], names: str) -> np.dtype[Any]:
-    return struct[names.split()]
+def _only(name: str, fields: str) -> Any:
+    """Some fields of a struct, at their offsets. Numba has no arrays of structs in a struct: those become ints."""
+    struct: Any = _struct(name)
+    names = fields.split()
+    formats = [(np.intc, (*kind.shape, len(kind.base))) if (kind := struct[x]).base.names else kind for x in names]
+    offsets = [struct.fields[x][1] for x in names]
+    return np.dtype({"names": names, "formats": formats, "offsets": offsets, "itemsize": struct.itemsize})
 
 
-CONTACT = _only(_struct("mjContact"), "dist pos frame surfacevel geom")
-WARNING = _struct("mjWarningStat")
 _ARRAYS = "xpos xquat site_xpos site_xquat subtree_com cvel qfrc_actuator qacc"
-_FULL_DATA: Any = _struct("mjData")
-DATA = np.dtype(
-    {
-        "names": [*(_names := ["ncon", "contact", *_ARRAYS.split()]), "warning"],
-        # Numba has no arrays of structs inside a struct, so each warning is a row of ints.
-        "formats": [
-            *(_FULL_DATA[name] for name in _names),
-            (np.intc, (*_FULL_DATA["warning"].shape, len(WARNING))),
-        ],
-        "offsets": [_FULL_DATA.fields[name][1] for name in (*_names, "warning")],
-        "itemsize": _FULL_DATA.itemsize,
-    }
-)
+DATA = _only("mjData", f"ncon contact warning {_ARRAYS}")
+CONTACT = _only("mjContact", "dist pos frame surfacevel geom")
+WARNING = _struct("mjWarningStat")
 
 
 def _array_at(address: int, dtype: np.dtype[Any], count: int, owner: object = None) -> np.ndarray:
@@ -99,7 +92,7 @@ def check_layouts() -> None:
     seen = _array_at(data._address, DATA, 1)[0]
     agrees = (
         seen["ncon"] == data.ncon
-        and seen["contact"] == data.contact.dist.ctypes.data - CONTACT.fields["dist"][1]  # type: ignore[index]
+        and seen["contact"] == data.contact.dist.ctypes.data - CONTACT.fields["dist"][1]
         and all(seen[name] == getattr(data, name).ctypes.data for name in _ARRAYS.split())
         and np.array_equal(seen["warning"].view(WARNING)["number"][:, 0], data.warning.number)
     )

@@ -238,7 +238,9 @@ class ContactSensor(BaseSensor):
         envs = self._envs(env_ids)
         data = self.get_data(copy=False)[envs]
         matches = torch.isin(data["user_ids"], as_tensor(item_user_ids, self.device))
-        return data[data["is_valid"] & (matches.all(-1) if self.cfg.filter_need_both_actor else matches.any(-1))]
+        chosen = data["is_valid"] & (matches.all(-1) if self.cfg.filter_need_both_actor else matches.any(-1))
+        rows = {key: value[chosen] for key, value in data.items()}
+        return TensorDict(rows, batch_size=rows["is_valid"].shape, device=self.device)
 
     def get_arena_pose(self, to_matrix: bool = False) -> None:
         """None: a contact sensor has no pose."""

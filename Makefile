@@ -1,0 +1,26 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+
+.PHONY: demo test lint bench
+
+demo: .venv/core.installed
+	$(BIN)/embodichain demo
+
+test: .venv/dev.installed
+	$(BIN)/python -m pytest -q
+
+lint: .venv/dev.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: .venv/bench.installed
+	$(BIN)/embodichain bench
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/%.installed: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) "$(if $(filter core,$*),.,.[$*])"
+	touch $@

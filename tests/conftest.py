@@ -1,0 +1,44 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from embodichain.lab.sim import SimulationManager, SimulationManagerCfg
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=40, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def make_sim():
+    made = []
+
+    def make(num_envs=1, **options):
+        made.append(SimulationManager(SimulationManagerCfg(num_envs=num_envs, **options)))
+        return made[-1]
+
+    yield make
+    for sim in made:
+        sim.close()
+
+
+@pytest.fixture
+def mjcf(tmp_path):
+    """Writes a model with this world body and these other sections, and returns its path."""
+
+    def write(worldbody, sections=""):
+        path = tmp_path / f"model_{len(list(tmp_path.iterdir()))}.xml"
+        path.write_text(f"<mujoco><compiler angle='radian'/><worldbody>{worldbody}</worldbody>{sections}</mujoco>")
+        return path
+
+    return write
+
+
+@pytest.fixture
+def robots():
+    if "EMBODICHAIN_TEST_ROBOTS" not in os.environ:
+        pytest.skip("EMBODICHAIN_TEST_ROBOTS does not name a folder of real robot files")
+    return Path(os.environ["EMBODICHAIN_TEST_ROBOTS"]).absolute()

@@ -1,0 +1,122 @@
+import dataclasses
+import json
+
+import numpy as np
+import pytest
+import yaml
+from embodichain.envs.quadruped_velocity import quadruped_velocity
+
+from embodichain.lab.gym import TaskCfg
+from embodichain.lab.sim import SimulationManagerCfg
+from embodichain.lab.sim.cfg import RigidObjectCfg
+from embodichain.lab.sim.sensors import ArticulationContactFilterCfg, ContactSensorCfg, SensorCfg
+from embodichain.lab.sim.shapes import SphereCfg
+from embodichain.utils import MISSING, configclass
+from embodichain.utils.config_files import overlay
+
+
+@pytest.mark.parametrize("dt", [0, -0.1, float("nan"), float("inf"), "soon"])
+def test_values_are_checked_on_creation_and_on_assignment(dt):
+    with pytest.raises(ValueError, match="physics_dt"):
+        SimulationManagerCfg(physics_dt=dt)
+    cfg = SimulationManagerCfg()
+    with pytest.raises(ValueError, match="physics_dt"):
+        cfg.physics_dt = dt
+    assert cfg.physics_dt == 0.005
+
+
+def test_an_unknown_key_names_the_nearest():
+    for mistake in (lambda: SimulationManagerCfg(num_env=2), lambda: setattr(SimulationManagerCfg(), "num_env", 2)):
+        with pytest.raises(ValueError, match=r"'num_env'.* are 'num_envs'"):
+            mistake()
+
+
+def test_validate_lists_what_is_missing():
+    cfg = ContactSensorCfg(articulation_cfg_list=[ArticulationContactFilterCfg()])
+    assert cfg.validate("touch") == ["touch.articulation_cfg_list.0.articulation_uid"]
+    with pytest.raises(TypeError, match="articulation_uid"):
+        cfg.validate()
+    cfg.articulation_cfg_list[0].articulation_uid = "dog"
+    assert cfg.validate() == []
+
+
+def test_copies_and_defaults_share_nothing():
+    first = ArticulationContactFilterCfg("dog")
+    second = first.copy(articulation_uid="cat")
+    first.link_name_list.append("paw")
+    assert second.to_dict() == {"articulation_uid": "cat", "link_name_list": []}
+    assert ArticulationContactFilterCfg().link_name_list == []
+
+
+def test_any_class_can_be_a_frozen_config():
+    @configclass(frozen=True)
+    class Point:
+        x: int
+        y: int = MISSING
+
+    point = Point(1, 2).replace(x="3")
+    assert (point.x, point.y) == (3, 2) and Point.from_dict(point.to_dict()) == point
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        point.x = 4
+
+
+def test_offsets_default_to_the_identity_and_refuse_a_zero_quaternion():
+    assert SensorCfg.OffsetCfg().to_dict() == {"pos": [0, 0, 0], "quat": [0, 0, 0, 1], "parent": None}
+    with pytest.raises(ValueError, match="zero quaternion"):
+        SensorCfg.OffsetCfg(quat=(0, 0, 0, 0))
+
+
+def test_a_whole_task_survives_yaml():
+    task = quadruped_velocity()
+    task.rigid_object = [RigidObjectCfg(shape=SphereCfg(0.1), init_pos=np.ones(3))]
+    assert TaskCfg.from_dict(yaml.safe_load(yaml.safe_dump(task.to_dict()))) == task
+
+
+def test_dicts_merge_lists_replace_sensors_merge_by_uid_and_null_removes():
+    defaults = quadruped_velocity()
+    changes = {
+        "rewards": {"tilt": None, "feet_air_time": {"params": {"target": 0.3}}, "new": {"func": "math:sqrt"}},
+        "histories": {"body": {"links": ["trunk"]}},
+        "sensor": [{"uid": "touch", "max_contacts_per_env": 8}, {"uid": "more", "sensor_type": "ContactSensor"}],
+    }
+    task = overlay(defaults, changes)
+    assert defaults == quadruped_velocity()
+    assert list(task.rewards) == [name for name in defaults.rewards if name != "tilt"] + ["new"]
+    assert task.rewards["feet_air_time"].params == defaults.rewards["feet_air_time"].params | {"target": 0.3}
+    assert task.histories["body"].links == ["trunk"] and task.rewards["new"].func(4) == 2
+    assert task.sensor == [defaults.sensor[0].replace(max_contacts_per_env=8), ContactSensorCfg(uid="more")]
+    assert [sensor.uid for sensor in overlay(task, {"sensor": {"touch": None}}).sensor] == ["more"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("suffix", ["yaml", "json"])
+def test_files_read_alike_however_they_were_saved(tmp_path, encoding, suffix):
+    data = {"robot": {"fpath": "mon robot é.xml"}, "rewards": {"feet_air_time": {"params": {"target": "NUMBER"}}}}
+    text = (
+        yaml.dump(data, allow_unicode=True) if suffix == "yaml" else json.dumps(data, indent="\t", ensure_ascii=False)
+    )
+    path = tmp_path / f"task.{suffix}"
+    path.write_text(text.replace('"NUMBER"', "NUMBER").replace("NUMBER", "5e-3"), encoding, newline="\r\n")
+    task = overlay(quadruped_velocity(), path)
+    assert task.robot.fpath == str(tmp_path / "mon robot é.xml")
+    assert task.rewards["feet_air_time"].params["target"] == 0.005
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("rewards: {tilt: {wieght: 1}}", r"rewards.tilt: unknown RewardCfg key 'wieght'.* are 'weight'"),
+        ("rewards: {tlit: null}", r"rewards: cannot remove.*'tlit'.* are 'tilt'"),
+        ("rewards: {tlit: {weight: 1}}", r"rewards: .*'tlit'.* are 'tilt'"),
+        ("rewards: {new: {func: 'no.where:f'}}", r"rewards.new.func: .*cannot be imported"),
+        ("robot: {joint_drive_props: {stiffness: {knee: -1}}}", r"stiffness.knee: .*greater than or equal to 0"),
+        ("commands: {velocity: {forward: [1, -1]}}", r"commands.velocity.forward: .*\(low, high\)"),
+        ("substeps: 2\nsubsteps: 3", "line 2 repeats the key 'substeps'"),
+        ("substeps: [", "line 1"),
+        ("- 1", "top level"),
+    ],
+)
+def test_a_mistake_in_a_file_gives_the_file_the_path_and_the_cause(tmp_path, text, message):
+    (tmp_path / "task.yaml").write_text(text)
+    with pytest.raises(ValueError, match=rf"(?s)task\.yaml: .*{message}"):
+        overlay(quadruped_velocity(), tmp_path / "task.yaml")

@@ -1,0 +1,45 @@
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+import warp as wp
+
+from embodichain.utils.kernels import Launcher
+
+
+@wp.kernel
+def _weighted_sums(values: wp.array2d[float], weight: float, negate: bool, out: wp.array[float]):
+    total = wp.float32(0.0)
+    for column in range(values.shape[1]):
+        total += values[wp.tid(), column] * weight
+    out[wp.tid()] = wp.where(negate, -total, total)
+
+
+@pytest.mark.parametrize("launch_method", ["__call__", "_launch_through_warp"])
+def test_a_launch_follows_changes_of_size_stride_and_value(launch_method):
+    launcher, table = Launcher(_weighted_sums, torch.device("cpu")), torch.arange(60.0).view(6, 10)
+    for step, values in enumerate([table, table[:2], table[3:], table[:, 2:5], table.T, table[::2], table]):
+        out = torch.zeros(len(values))
+        launcher.bind(values=values, weight=step + 0.5, negate=step % 2 == 1, out=out)
+        getattr(launcher, launch_method)(len(values))
+        assert torch.equal(out, values.sum(1) * (step + 0.5) * (-1) ** step)
+
+
+def test_a_second_process_compiles_nothing():
+    script = """
+import warp, gymnasium, embodichain
+warp.config.log_level = warp.LOG_DEBUG
+envs = gymnasium.make_vec("EmbodiChain/QuadrupedVelocity-v0", num_envs=2)
+envs.reset()
+envs.step(envs.action_space.sample())
+"""
+    environment = os.environ | {"NUMBA_DEBUG_CACHE": "1"}
+    for _ in range(2):
+        output = subprocess.run(
+            [sys.executable, "-c", script], env=environment, capture_output=True, text=True, check=True
+        )
+    log = output.stdout + output.stderr
+    assert "(cached)" in log and "data loaded" in log
+    assert "(compiled)" not in log and "data saved" not in log
