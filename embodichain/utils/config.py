@@ -139,23 +139,31 @@ def _checked_setattr(self: Any, name: str, value: Any) -> None:
     object.__setattr__(self, name, value if name.startswith("_") else _checked(type(self), name, value))
 
 
+def validator_of(hint: Any) -> TypeAdapter[Any]:
+    """What `checked_value` needs to check a value against a type."""
+    settings = ConfigDict(arbitrary_types_allowed=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+    # Inside a tuple, as pydantic takes no settings for a type that is itself a dataclass.
+    wrapped: Any = GenericAlias(tuple, hint)
+    return TypeAdapter(wrapped, config=settings)
+
+
 @functools.cache
 def _validators(cls: Any) -> dict[str, TypeAdapter[Any]]:
     hints = get_type_hints(cls, include_extras=True)
-    settings = ConfigDict(arbitrary_types_allowed=True, allow_inf_nan=False, coerce_numbers_to_str=True)
-    # Inside a tuple, as pydantic takes no settings for a type that is itself a dataclass.
-    wrapped: dict[str, Any] = {f.name: GenericAlias(tuple, hints[f.name]) for f in dataclasses.fields(cls)}
-    return {name: TypeAdapter(hint, config=settings) for name, hint in wrapped.items()}
+    return {field.name: validator_of(hints[field.name]) for field in dataclasses.fields(cls)}
 
 
 def _checked(cls: Any, name: str, value: Any) -> Any:
     validators = _validators(cls)
     if name not in validators:
         raise ConfigError(unknown(f"{cls.__name__} key", name, validators))
-    if value is MISSING:
-        return value
+    return value if value is MISSING else checked_value(name, value, validators[name])
+
+
+def checked_value(name: str, value: Any, validator: TypeAdapter[Any]) -> Any:
+    """`value` converted to the validator's type, or a ConfigError whose path starts at `name`."""
     try:
-        return validators[name].validate_python((value,))[0]
+        return validator.validate_python((value,))[0]
     except ValidationError as error:
         # Of a union's complaints, the most telling is one that got past the check of the type.
         detail = min(error.errors(), key=lambda detail: detail["type"].endswith("_type"))

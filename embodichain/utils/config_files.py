@@ -106,7 +106,8 @@ def _merged_entries(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict
     merged = {}
     for key, change in changes.items():
         try:
-            merged[key] = _merged(base.get(key), change)
+            is_params = key == "params" and isinstance(change, Mapping)  # There None is a value like any other.
+            merged[key] = {**base.get(key, {}), **change} if is_params else _merged(base.get(key), change)
         except ConfigError as error:
             raise ConfigError(error.problem, key, *error.path) from None
     return merged

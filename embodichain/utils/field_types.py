@@ -28,6 +28,8 @@ def _rigid_transform(value: Any) -> np.ndarray:
     rotation = matrix[:3, :3]
     if not np.allclose(rotation @ rotation.T, np.eye(3), atol=1e-2) or np.linalg.det(rotation) < 0:
         raise ValueError("a pose's upper left 3x3 must be a rotation")
+    if matrix[3, :3].any():
+        raise ValueError("a pose's last row must be (0, 0, 0, 1); is it transposed?")
     return matrix
 
 

@@ -32,7 +32,7 @@ def for_each_precision(kernel: Any) -> dict[torch.dtype, Any]:
 
 
 class Launcher:
-    """A recorded launch of one kernel. Arguments stay bound until a call passes another object for them.
+    """A recorded launch of one kernel. Arguments stay bound until a call passes them again.
 
     On the CPU a kernel is a C function of its bounds and a struct of its arguments. Warp packs that
     struct anew for each launch, which costs more than most of our kernels do, so it is kept here.
@@ -53,8 +53,6 @@ class Launcher:
     def bind(self, **arguments: Any) -> None:
         """Set some arguments without launching."""
         for name, value in arguments.items():
-            if value is self._bound[name]:
-                continue
             if isinstance(value, Tensor):
                 # Describing a tensor to Warp is slow, and only its address and length differ between calls.
                 shape = value.shape
@@ -63,6 +61,8 @@ class Launcher:
                     self._describe(name, value, layout)
                 _, array, extents = self._layouts[name]
                 array.data, extents[0] = value.data_ptr(), shape[0]
+            elif value is self._bound[name] and isinstance(value, Records):
+                continue
             elif type(value) in _PLAIN_NUMBERS.get(self._kinds[name], ()):
                 setattr(self._packed, name, value)
             else:
@@ -100,7 +100,7 @@ class Launcher:
         self._layouts[name] = layout, packed, packed.shape
 
     def _pack(self, name: str, value: Any) -> None:
-        if not isinstance(value, int | float | np.number | wp.vec2i | wp.array):
+        if value is None or isinstance(value, str | list | tuple | dict):
             raise ValueError(f"{name} must be a number or a tensor, got {value!r}")
         self._launch.set_param_by_name(name, value)
         setattr(self._packed, name, self._launch.params[1 + list(self._kinds).index(name)])

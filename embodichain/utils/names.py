@@ -3,7 +3,11 @@
 import difflib
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
+
+from torch import Tensor
+
+from embodichain.utils.tensors import checked_values
 
 T = TypeVar("T")
 
@@ -59,7 +63,7 @@ def by_name(kind: str, values: float | Mapping[str, float] | None, names: Sequen
 
 
 class NamedTable(dict[str, T]):
-    """A dict whose missing keys raise the error of `lookup`."""
+    """A dict whose missing keys raise the error of `lookup`. Its entries stay: a tensor is assigned in place."""
 
     def __init__(self, kind: str, entries: Mapping[str, T]) -> None:
         super().__init__(entries)
@@ -67,3 +71,11 @@ class NamedTable(dict[str, T]):
 
     def __missing__(self, name: str) -> T:
         return lookup(self._kind, name, self)
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        if name not in self:
+            super().__setitem__(name, value)
+        elif isinstance(entry := self[name], Tensor):
+            entry.copy_(checked_values(name, value, tuple(entry.shape), entry))
+        else:
+            raise TypeError(f"the {self._kind} {name!r} cannot be replaced")

@@ -51,4 +51,6 @@ def as_pose_vectors(pose: Tensor) -> Tensor:
     identity = torch.eye(3, dtype=pose.dtype, device=pose.device)
     if not (torch.allclose(rotation @ rotation.mT, identity, atol=1e-2) and (rotation.det() > 0).all()):
         raise ValueError("a pose's upper left 3x3 must be a rotation")
+    if pose[..., 3, :3].any():
+        raise ValueError("a pose's last row must be (0, 0, 0, 1); is it transposed?")
     return torch.cat([pose[..., :3, 3], matrix_to_quat(rotation)], -1)

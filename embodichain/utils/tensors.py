@@ -26,6 +26,8 @@ def checked_ids(ids: Ids | slice, size: int, device: torch.device, name: str = "
         values = ids.tolist()
         if min(values) >= 0 and max(values) < size:
             return ids if ids.device == device else ids.to(device)
+    if isinstance(ids, Tensor) and ids.dtype is torch.uint8:
+        raise ValueError(f"{name} of uint8 could be ids or a mask: pass .long() or .bool()")
     array = ids.numpy(force=True) if isinstance(ids, Tensor) else np.array(ids)
     if array.dtype == bool:
         if array.shape != (size,):

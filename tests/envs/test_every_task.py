@@ -92,6 +92,15 @@ def test_time_limits_given_to_gymnasium(task):
         assert [bool(env.step(env.action_space.sample() * 0)[3]) for _ in range(3)] == [False, False, True]
 
 
+def test_the_batched_env_takes_assigned_episode_lengths_but_no_num_envs_from_a_config(task):
+    env = gym.make(task, num_envs=2, config={"max_episode_steps": 5})
+    env.reset(seed=0)
+    env.unwrapped.episode_length_buf = torch.tensor([4, 0])
+    assert env.step(env.action_space.sample())[3].tolist() == [True, False]
+    with pytest.raises(ValueError, match="pass the number as num_envs="):
+        gym.make_vec(task, config={"sim": {"num_envs": 8}})
+
+
 def test_outputs_belong_to_the_caller(task):
     kept, scribbled = (gym.make_vec(task, num_envs=2, config=observing_every_sensor(task)) for _ in range(2))
     outputs, copies = [], []

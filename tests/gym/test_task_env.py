@@ -237,3 +237,45 @@ def test_a_bad_call_changes_nothing(cart, call, message):
     with pytest.raises(ValueError, match=message):
         call(envs)
     close(envs.step(ZERO)[0]["x"], 0.06)
+
+
+@pytest.mark.parametrize("mode", list(AutoresetMode))
+def test_every_mode_shows_the_curriculum_and_the_learner_the_same_end(cart, mode):
+    seen = []
+    envs = cart(
+        mode,
+        curriculum={"level": TermCfg(lambda env, env_ids: seen.append([*position(env), *env.truncated.tolist()]))},
+        events={"warp": EventCfg(lambda env, env_ids: env.robot.set_qpos(9.0, env_ids=env_ids), every=(0.2, 0.2))},
+    )
+    obs, *_, info = step(envs, 10)
+    close(info.get("final_obs", obs)["x"], 0.2)
+    step(envs, 2), envs.reset()
+    assert len(seen) == 1
+    close(seen, [[0.2, 0.2, 1, 1]])
+
+
+def test_assigned_commands_and_reused_action_tensors_take_effect(cart):
+    envs = cart(
+        commands={"velocity": VelocityCommandCfg()}, observations={"goal": {"terms": {"v": {"func": terms.command}}}}
+    )
+    envs.commands["velocity"] = torch.tensor([0.7, 0, 0.1])
+    envs.step(action := torch.zeros(2, 1))
+    action.data = torch.full((2, 1), 0.5)
+    close(envs.step(action)[0]["goal"], [0.7, 0, 0.1])
+    close(envs.action, 0.5)
+
+
+def test_an_event_keeps_what_it_stores_at_a_reset(cart):
+    levels = torch.zeros(2)
+
+    class Randomize:
+        def __call__(self, env, env_ids, level: float):
+            levels[env_ids] = level
+
+        def reset(self, env_ids):
+            levels[env_ids] = 0
+
+    cart(events={"level": EventCfg(Randomize, params={"level": "2.5"})})
+    assert levels.tolist() == [2.5, 2.5]
+    with pytest.raises(ValueError, match=r"events\.level: level: .*number, got '0,5'"):
+        cart(events={"level": EventCfg(Randomize, params={"level": "0,5"})})

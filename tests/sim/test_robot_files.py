@@ -1,3 +1,6 @@
+from pathlib import Path
+
+import gymnasium
 import mujoco
 import pytest
 import torch
@@ -153,3 +156,46 @@ def test_drives_leave_a_real_grippers_linkage_to_its_own_actuator(make_sim, robo
     assert sorted(arm.control_names) == ["gripper", *(f"joint{i}" for i in range(1, 8))]
     run(sim, 50)
     close(arm.get_qpos(), arm.default_qpos, 0.03)
+
+
+def test_drives_on_every_joint_leave_a_closed_linkage_free_and_keep_the_joints_order(make_sim, robots):
+    sim = make_sim()
+    drives = JointDrivePropertiesCfg(stiffness=1000, damping=50)
+    arm = sim.add_robot(RobotCfg(fpath=robots / "ufactory_xarm7/xarm7.xml", joint_drive_props=drives))
+    assert arm.control_names == [*arm.joint_names[:7], "gripper"] and arm.control_limits[7].tolist() == [0, 255]
+    arm.set_control([255.0], [7])
+    run(sim, 100)
+    assert arm.get_qpos()[0, arm.find_joints("left_driver_joint")] > 0.8
+
+
+@pytest.mark.filterwarnings("ignore:.*sets options", "ignore:.*settotalmass")
+def test_gymnasiums_models_share_a_scene_in_silence(make_sim, capfd):
+    sim, folder = make_sim(ground=False), Path(gymnasium.__file__).parent / "envs/mujoco/assets"
+    for name in ("humanoid", "half_cheetah", "ant"):
+        robot = sim.add_robot(RobotCfg(uid=name, fpath=folder / f"{name}.xml"))
+        close(robot.get_mass().sum(), mujoco.MjModel.from_xml_path(robot.cfg.fpath).body_mass.sum(), 1e-4)
+    assert sim.mj_model.nkey == 1 and "Attach" not in "".join(capfd.readouterr())
+
+
+@pytest.mark.parametrize(
+    ("worldbody", "sections", "message"),
+    [
+        (BALL, '<option><flag contact="disable"/></option>', "every asset in the scene: contact disabled"),
+        (BALL, '<option gravity="0 0 0"/>', "every asset in the scene: gravity"),
+        ('<geom type="plane" size="1 1 1" pos="0 0 0.5"/>' + BALL, "", "at 0.5 m, is replaced"),
+        (BALL, '<default><geom contype="2" conaffinity="2"/></default>', "fall through the ground"),
+    ],
+)
+def test_what_would_surprise_is_warned_of(make_sim, mjcf, worldbody, sections, message):
+    sim = make_sim()
+    add_dog(sim)
+    with pytest.warns(UserWarning, match=message):
+        sim.add_robot(RobotCfg(fpath=mjcf(worldbody, sections)))
+
+
+def test_the_managers_gravity_beats_a_files_flag(make_sim, mjcf):
+    sim = make_sim(gravity=(0, 0, -2))
+    with pytest.warns(UserWarning, match="flag gravity"):
+        ball = sim.add_robot(RobotCfg(fpath=mjcf(BALL, '<option><flag gravity="disable"/></option>')))
+    sim.update(1)
+    close(ball.get_velocity()[0, 2], -2 * DT)

@@ -20,6 +20,12 @@ class _Adapter(gym.Env[Any, Any]):
             raise AttributeError(name)
         return getattr(self.task_env, name)
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("episode_length_buf", "max_episode_steps"):
+            setattr(self.task_env, name, value)
+        else:
+            super().__setattr__(name, value)
+
     def close(self) -> None:
         self.task_env.close()
 

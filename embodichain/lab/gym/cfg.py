@@ -90,4 +90,4 @@ class TaskCfg(Config):
     terminations: dict[str, TermCfg] = {}
     events: dict[str, EventCfg] = {}
     curriculum: dict[str, TermCfg] = {}
-    """Terms `func(env, env_ids, **params)` that see the ended envs just before their reset."""
+    """Terms `func(env, env_ids, **params)` that see envs as their episodes end."""

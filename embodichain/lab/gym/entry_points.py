@@ -27,7 +27,11 @@ def make_vector_env(
     """Build a task. `config` is laid over its defaults, and the other arguments over that."""
     if render_mode is not None:
         raise ValueError(f"render_mode={render_mode!r} is not supported: this version does not render")
-    cfg = overlay((pkgutil.resolve_name(task) if isinstance(task, str) else task)(), config or {})
+    defaults = (pkgutil.resolve_name(task) if isinstance(task, str) else task)()
+    cfg = overlay(defaults, config or {})
+    # Gymnasium passes 1 when it is given nothing, so that 1 may not be what the caller meant.
+    if num_envs == 1 and cfg.sim.num_envs not in (1, defaults.sim.num_envs):
+        raise ValueError(f"the config has sim.num_envs={cfg.sim.num_envs}: pass the number as num_envs= instead")
     cfg.sim.num_envs = num_envs
     if device is not None:
         cfg.sim.device = str(device)

@@ -77,7 +77,7 @@ class TaskEnv(VectorEnv[Any, Any, Any]):
             Rewards(self),
             Observations(self),
         )
-        sections = self._events, self._terminations, self._rewards, self._observations
+        sections = self._terminations, self._rewards, self._observations
         self._stateful = [term.stateful for section in sections for term in section.terms if term.stateful is not None]
 
         self.single_action_space = self._intake.space
@@ -149,6 +149,7 @@ class TaskEnv(VectorEnv[Any, Any, Any]):
             elif waiting is not None:
                 restarted = _ids_if_any(waiting)
                 waiting.copy_(ended)
+            self._events.run_curriculum(ended)
             if restarted is not None:
                 self._restart(restarted)
             self._events.run_due()
@@ -166,8 +167,6 @@ class TaskEnv(VectorEnv[Any, Any, Any]):
         return _either(broken, self.sim.last_diverged)
 
     def _restart(self, env_ids: Tensor) -> None:
-        if self._has_started:
-            self._events.run_curriculum(env_ids)
         self.sim.reset(env_ids)
         flags = self.terminated, self.truncated, self._awaits_reset
         for buffer in (self.action, self.last_action, self.episode_length_buf, *flags):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from torch import Tensor
 
 from embodichain.lab.gym.cfg import EventCfg, RewardCfg, TermCfg
-from embodichain.utils.config import ConfigError
+from embodichain.utils.config import ConfigError, checked_value, validator_of
 from embodichain.utils.names import unknown
 
 if TYPE_CHECKING:
@@ -40,14 +40,14 @@ class Term:
         known = []
         if isinstance(func, type):
             known = _parameter_names(func)
-            func = func(*[env][: len(known)], **_among(cfg.params, known[1:]))
+            func = func(*[env][: len(known)], **_typed(func, _among(cfg.params, known[1:])))
         parameters = inspect.signature(func).parameters.values()
         takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters)
         names = _parameter_names(func)[1:]
         for name in cfg.params:
             if not takes_any and name not in (valid := [*known[1:], *names]):
                 raise ValueError(unknown("parameter", name, valid))
-        params = cfg.params if takes_any else _among(cfg.params, names)
+        params = _typed(func, cfg.params if takes_any else _among(cfg.params, names))
         self.call: Callable[..., Any] = functools.partial(func, env, **params)
         if getattr(func, "bind_once", None) is getattr(func, "__wrapped__", ...):
             self.check_arguments()
@@ -80,3 +80,14 @@ def _parameter_names(func: Callable[..., Any]) -> list[str]:
 
 def _among(params: Mapping[str, Any], names: list[str]) -> dict[str, Any]:
     return {name: value for name, value in params.items() if name in names}
+
+
+def _typed(func: Callable[..., Any], params: Mapping[str, Any]) -> dict[str, Any]:
+    """`params`, converted to the types that the function gives them. Annotations in quotes are not checked."""
+    hints = {name: parameter.annotation for name, parameter in inspect.signature(func).parameters.items()}
+    hints = {
+        name: hint for name, hint in hints.items() if hint is not inspect.Parameter.empty and not isinstance(hint, str)
+    }
+    return {
+        name: checked_value(name, x, validator_of(hints[name])) if name in hints else x for name, x in params.items()
+    }

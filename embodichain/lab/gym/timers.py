@@ -1,13 +1,17 @@
 """Per-env timers, which count control steps."""
 
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 import torch
 import warp as wp
 from torch import Tensor
 
-from embodichain.lab.gym.rng import EnvRandom, advanced, unit_draw
+from embodichain.lab.gym.rng import advanced, unit_draw
 from embodichain.utils.kernels import Launcher
+
+if TYPE_CHECKING:
+    from embodichain.lab.gym.task_env import TaskEnv
 
 wp.set_module_options({"enable_backward": False})
 
@@ -34,12 +38,14 @@ def _tick(
     random_states: wp.array[wp.int64],
     remaining: wp.array2d[int],
     age: wp.array[wp.int64],
+    terminated: wp.array[wp.bool],
+    truncated: wp.array[wp.bool],
     is_due: wp.array2d[wp.bool],
     any_due: wp.array[int],
 ) -> None:
     env = wp.tid()
     for timer in range(periods.shape[0]):
-        if age[env] > 0:
+        if age[env] > 0 and not (terminated[env] or truncated[env]):
             remaining[timer, env] = remaining[timer, env] - 1
         is_due[timer, env] = remaining[timer, env] <= 0
         if is_due[timer, env]:
@@ -50,18 +56,27 @@ def _tick(
 class Timers:
     """Each timer waits a number of steps that it draws from its period, and then starts over."""
 
-    def __init__(self, periods: Sequence[tuple[float, float]], rng: EnvRandom, age: Tensor) -> None:
-        """`periods` are in steps. Timers stand still in an env whose `age` (B,) is 0: it was just reset."""
-        device, shape = age.device, (len(periods), len(age))
+    def __init__(self, periods: Sequence[tuple[float, float]], env: "TaskEnv") -> None:
+        """`periods` are in steps. Timers stand still in an env that has ended, or was just reset."""
+        device, shape, age = env.device, (len(periods), env.num_envs), env.episode_length_buf
         self._is_due = torch.zeros(shape, dtype=torch.bool, device=device)
         self._any_due = torch.zeros(len(periods), dtype=torch.int32, device=device)
         shared = {
             "periods": torch.tensor(periods, dtype=torch.float32, device=device).reshape(-1, 2).clamp(max=2**30),
-            "random_states": rng.states,
+            "random_states": env.rng.states,
             "remaining": torch.ones(shape, dtype=torch.int32, device=device),
         }
         self._wind = Launcher(_wind, device, **shared)
-        self._tick = Launcher(_tick, device, age=age, is_due=self._is_due, any_due=self._any_due, **shared)
+        self._tick = Launcher(
+            _tick,
+            device,
+            age=age,
+            terminated=env.terminated,
+            truncated=env.truncated,
+            is_due=self._is_due,
+            any_due=self._any_due,
+            **shared,
+        )
         self._num_envs = len(age)
 
     def wind(self, env_ids: Tensor) -> None:

@@ -148,6 +148,8 @@ class SimulationManager:
         world = self.world
         if not hasattr(step, "__index__") or (step := operator.index(step)) < 1:
             raise ValueError(f"step must be a positive whole number of substeps, got {step!r}")
+        if before_substep is not None and not callable(before_substep):
+            raise TypeError(f"before_substep must be a function, got {before_substep!r}")
         sampled = [sensor for sensor in self._sensors.values() if sensor.requires_substep_update]
         together = before_substep is None and all(sensor.samples_substeps_together for sensor in sampled)
         stride = MAX_SUBSTEPS if together else 1

@@ -186,3 +186,17 @@ def test_mass_set_per_env_scales_weight_and_inertia_from_the_nominal(make_sim):
     box.set_external_wrench(torque=[0, 0, 0.1])
     sim.update(10)
     close(box.get_velocity()[:, 5], 0.1 * 10 * DT / (box.get_mass() * 0.2**2 / 6), 1e-4)
+
+
+@pytest.mark.parametrize("friction", [0, 1e-3, 0.005])
+@pytest.mark.parametrize("source", ["ground", "box", "file"])
+def test_a_box_rests_and_glides_on_ice(make_sim, mjcf, friction, source):
+    sim = make_sim(ground_friction=friction if source == "ground" else None)
+    if source == "file":
+        body = f'<body pos="0 0 .15"><freejoint/><geom type="box" size=".1 .1 .1" friction="{friction}"/></body>'
+        box = sim.add_articulation(ArticulationCfg(fpath=mjcf(body), init_rot=(3, 0, 0)))
+    else:
+        box = add_box(sim, friction=friction if source == "box" else None, init_pos=(0, 0, 0.15), init_rot=(3, 0, 0))
+    run(sim, 50)
+    assert slide(sim, box).item() == pytest.approx(2, rel=0.06)
+    close(box.get_local_pose()[0, 2], 0.1, 2e-3)

@@ -29,10 +29,14 @@ class Articulation(Asset):
         self.mask_ids = {name: body + 1 for name, body in self.body_ids.items()}
         """Each link's id in `sim.mask_labels`."""
 
-        self._actuators = np.repeat(np.arange(model.nactuator), model.actuator_ctrlnum)
+        actuators = np.repeat(np.arange(model.nactuator), model.actuator_ctrlnum)
+        order = np.arange(model.nu)
+        if cfg.joint_drive_props is not None:  # Drives are added last in the model, but belong in the joints' order.
+            order = np.argsort(drives.actuated_joints(model)[actuators].astype(np.uint32), kind="stable")
+        self._actuators = actuators[order]
         self.control_names = [
             model.actuator(a).name + (f"[{i - model.actuator_ctrladr[a]}]" if model.actuator_ctrlnum[a] > 1 else "")
-            for i, a in enumerate(self._actuators)
+            for i, a in zip(order, self._actuators, strict=True)
         ]
         self.control_joints = [
             model.joint(joint).name if joint in joints else None
@@ -45,11 +49,11 @@ class Articulation(Asset):
         self._columns = {
             "qpos": as_index(self._joint_columns[:, 0], self.device),
             "qvel": as_index(self._joint_columns[:, 1], self.device),
-            "ctrl": slice(self._first["nu"], self._first["nu"] + model.nu),
+            "ctrl": as_index(self._first["nu"] + order, self.device),
         }
-        self._default_control = self._floats(part.start["ctrl"])
+        self._default_control = self._floats(part.start["ctrl"][order])
         self._qpos_limits = self._limits(model.jnt_limited, model.jnt_range)[joints.tolist()]
-        self._control_limits = self._limits(model.actuator_ctrllimited, model.actuator_ctrlrange)
+        self._control_limits = self._limits(model.actuator_ctrllimited[order], model.actuator_ctrlrange[order])
         self._effort_limits = self._floats(drives.effort_limits(model)[joints])
         self._frame_cache: dict[tuple[str, ...], Index] = {}
         self._frame_cache_model: mujoco.MjModel | None = None
@@ -140,7 +144,7 @@ class Articulation(Asset):
     def set_mass(self, mass: Tensor | float, links: Patterns | None = None, env_ids: Ids = None) -> None:
         """Set masses (N, L). Inertias scale with them."""
         envs, (bodies, size) = self._envs(env_ids), self._bodies(links)
-        self.sim.world.set_mass(bodies, envs, self._parameter_rows("mass", mass, envs, size, positive=True))
+        self.sim.world.set_mass(bodies, envs, self._parameter_rows("mass", mass, envs, size))
 
     def set_friction(self, friction: Tensor | float, links: Patterns | None = None, env_ids: Ids = None) -> None:
         """Set sliding frictions (N, L)."""

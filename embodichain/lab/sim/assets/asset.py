@@ -120,10 +120,10 @@ class Asset(BatchEntity):
         like = self.sim.world.backend.state("qpos")
         return checked_values(name, values, (count(envs, self.num_instances), *shape), like)
 
-    def _parameter_rows(self, name: str, values: Any, envs: Index, *shape: int, positive: bool = False) -> Tensor:
+    def _parameter_rows(self, name: str, values: Any, envs: Index, *shape: int) -> Tensor:
         rows = self._rows(name, values, envs, *shape)
-        if not (rows.isfinite() & (rows > 0 if positive else rows >= 0)).all():
-            raise ValueError(f"{name} must be finite and {'positive' if positive else 'not negative'}")
+        if not (rows.isfinite() & (rows >= 0)).all():
+            raise ValueError(f"{name} must be finite and not negative")
         return rows
 
     def _bodies(self, links: Patterns | None) -> tuple[Index, int]:
@@ -150,7 +150,7 @@ class RigidObject(Asset):
     def set_mass(self, mass: Tensor | float, env_ids: Ids = None) -> None:
         """Set masses (N,). The inertia scales with them."""
         envs = self._envs(env_ids)
-        mass = self._parameter_rows("mass", mass, envs, positive=True)
+        mass = self._parameter_rows("mass", mass, envs)
         self.sim.world.set_mass(self._bodies(None)[0], envs, mass[:, None])
 
     def set_friction(self, friction: Tensor | float, env_ids: Ids = None) -> None:

@@ -1,5 +1,6 @@
 """The scene's state on whichever engine, kept across the addition of assets."""
 
+import warnings
 from typing import Any
 
 import mujoco
@@ -13,6 +14,7 @@ from embodichain.lab.sim.physics.mujoco_backend import MujocoBackend
 from embodichain.lab.sim.physics.pose_kernels import flag_bad_poses, place_free_body, spin_free_body
 from embodichain.lab.sim.scene import Part, Scene
 from embodichain.lab.sim.scene.friction import friction_parameters
+from embodichain.lab.sim.scene.surprises import surprises
 from embodichain.utils.cores import usable_cores
 from embodichain.utils.kernels import Launchers
 from embodichain.utils.tensors import ALL, Index, fill, put
@@ -55,7 +57,10 @@ class World:
 
     def add(self, part: Part) -> None:
         """Append a part to the scene."""
-        self.scene = self.scene.extended(part)
+        scene = Scene(self.scene.cfg, [*self.scene.parts, part])
+        for message in surprises(scene):
+            warnings.warn(message, stacklevel=4)
+        self.scene = scene
         self.revision += 1
 
     def close(self) -> None:
@@ -146,11 +151,11 @@ class World:
         nominal_mass, nominal_inertia = (
             torch.tensor(field, device=self.device)[bodies] for field in (self.model.body_mass, self.model.body_inertia)
         )
-        if not (nominal_mass > 0).all():
-            raise ValueError("a link without mass has no inertia to scale: name the links that have one")
+        if ((nominal_mass > 0) != (mass > 0)).any():
+            raise ValueError("mass must be positive, and 0 for a link without mass, which has no inertia to scale")
         inertia = self.parameter("body_inertia")
         put(self.parameter("body_mass"), envs, bodies, mass.to(inertia))
-        put(inertia, envs, bodies, (nominal_inertia * (mass / nominal_mass)[..., None]).to(inertia))
+        put(inertia, envs, bodies, (nominal_inertia * (mass / nominal_mass).nan_to_num()[..., None]).to(inertia))
         self.backend.refresh_constants(envs)
         self.changed(envs, moved=False)
 

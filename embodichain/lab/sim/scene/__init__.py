@@ -1,6 +1,7 @@
 """Configs and robot files, turned into one MuJoCo model."""
 
-from embodichain.lab.sim.scene.assembly import GROUND, GROUND_ACTOR, UNNAMED_ACTOR, Scene
+from embodichain.lab.sim.scene.assembly import GROUND_ACTOR, UNNAMED_ACTOR, Scene
+from embodichain.lab.sim.scene.floors import GROUND
 from embodichain.lab.sim.scene.part import Part
 from embodichain.lab.sim.scene.rigid import rigid_part
 from embodichain.lab.sim.scene.robot_file import articulated_part

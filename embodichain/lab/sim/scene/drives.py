@@ -111,9 +111,20 @@ def add_drives(spec: mujoco.MjSpec, original: mujoco.MjModel, cfg: JointDrivePro
 
 
 def _coupled_joints(model: mujoco.MjModel) -> set[int]:
-    """The joints that follow another joint or an actuated tendon; a drive would fight that."""
+    """The joints that follow another joint, an actuated tendon or a closed linkage; a drive would fight that."""
     coupled = set(model.eq_obj1id[(model.eq_type == mujoco.mjtEq.mjEQ_JOINT) & model.eq_active0.astype(bool)])
     for tendon in model.actuator_trnid[model.actuator_trntype == mjtTrn.mjTRN_TENDON, 0]:
         path = slice(model.tendon_adr[tendon], model.tendon_adr[tendon] + model.tendon_num[tendon])
         coupled |= set(model.wrap_objid[path][model.wrap_type[path] == mujoco.mjtWrap.mjWRAP_JOINT])
+    is_loop = np.isin(model.eq_type, [int(mujoco.mjtEq.mjEQ_CONNECT), int(mujoco.mjtEq.mjEQ_WELD)]) & model.eq_active0
+    # Without any actuator, a file does not say which joints of a loop are the passive ones.
+    for loop in np.flatnonzero(is_loop) if model.nactuator else ():
+        ends = np.array([model.eq_obj1id[loop], model.eq_obj2id[loop]])
+        bodies = model.site_bodyid[ends] if model.eq_objtype[loop] == int(mujoco.mjtObj.mjOBJ_SITE) else ends
+        first, second = (_ancestry(model, body) for body in bodies)
+        coupled |= set(np.flatnonzero(np.isin(model.jnt_bodyid, list(first ^ second)))) - set(actuated_joints(model))
     return coupled
+
+
+def _ancestry(model: mujoco.MjModel, body: int) -> set[int]:
+    return {body} | _ancestry(model, model.body_parentid[body]) if body else set()

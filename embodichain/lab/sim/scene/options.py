@@ -18,6 +18,7 @@ _ENUMS = {
     "cone": mujoco.mjtCone,
     "fricmix": mujoco.mjtFricMix,
 }
+_EARTH = mujoco.MjOption().gravity.copy()
 _NUMBERS = ("gravity", "iterations", "ls_iterations", "noslip_iterations", "tolerance", "impratio")
 
 # Divergence is found through MuJoCo's automatic reset, and envs share the memory that sleep would need.
@@ -51,6 +52,8 @@ def scene_options(cfg: SimulationManagerCfg, parts: list[Part]) -> dict[str, Any
                 options[name] = options.get(name, 0) | value & ~_REFUSED_FLAGS[name]
             elif _is_safe(name, value):
                 options.setdefault(name, value)
+    if cfg.gravity is not None:
+        options["disableflags"] = options.get("disableflags", 0) & ~int(mjtDisableBit.mjDSBL_GRAVITY)
     return {"integrator": int(mjtIntegrator.mjINT_IMPLICITFAST)} | options
 
 
@@ -65,6 +68,18 @@ def lost_options(part: Part, used: mujoco.MjOption) -> list[str]:
             label = _labels(_ENUMS[name]).get if name in _ENUMS else str
             lost.append(f"{name}={label(value)} (using {label(actual)})")
     return lost
+
+
+def drastic_options(cfg: SimulationManagerCfg, parts: list[Part]) -> set[str]:
+    """The options from files that no other asset in the scene would expect."""
+    options = scene_options(cfg, parts)
+    drastic = {
+        f"{label} disabled" for bit, label in _labels(mjtDisableBit).items() if options.get("disableflags", 0) & bit
+    }
+    drastic &= {f"{label} disabled" for label in ("constraint", "equality", "limit", "contact", "gravity", "actuation")}
+    if cfg.gravity is None and not np.allclose(gravity := options.get("gravity", _EARTH), _EARTH, atol=0.1):
+        drastic.add(f"gravity={gravity}")
+    return drastic
 
 
 def _labels(enum: Any) -> dict[int, str]:

@@ -7,6 +7,7 @@ import numpy as np
 from mujoco import mjtGeom
 
 from embodichain.lab.sim.cfg import RigidObjectCfg
+from embodichain.lab.sim.scene.friction import LEAST_FRICTION
 from embodichain.lab.sim.scene.part import Part, configured_pose, existing_file, start_of
 from embodichain.lab.sim.shapes import CapsuleCfg, CubeCfg, CylinderCfg, MeshCfg, ShapeCfg, SphereCfg
 
@@ -24,7 +25,7 @@ def rigid_part(uid: str, cfg: RigidObjectCfg) -> Part:
     _paint(spec, _add_shape(spec, body, cfg.shape), cfg)
     if cfg.body_type != "dynamic":
         for geom in body.geoms:
-            geom.friction = np.zeros(3)  # MuJoCo takes the larger friction: the other body's.
+            geom.friction = (LEAST_FRICTION, 0, 0)  # MuJoCo takes the larger friction: the other body's.
     try:
         scale = cfg.mass / spec.compile().body_mass[1]
         for geom in body.geoms:

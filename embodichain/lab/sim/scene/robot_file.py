@@ -34,6 +34,7 @@ def _edited_part(uid: str, spec: mujoco.MjSpec, cfg: ArticulationCfg) -> Part:
         mujoco.mj_resetDataKeyframe(original, authored, 0)
     for key in list(spec.keys):  # Editing joints would shift their vectors.
         spec.delete(key)
+    spec.nkey = 0
 
     _keep_masses(spec, original)
     root = next((body for body in spec.worldbody.bodies if not body.mocap), None)

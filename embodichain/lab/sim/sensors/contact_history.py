@@ -112,6 +112,11 @@ class ContactHistory:
             **state,
         )
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in vars(self):  # The kernels are bound to what the history was made with.
+            raise AttributeError(f"{name} is fixed once a history is made: create another one")
+        super().__setattr__(name, value)
+
     @property
     def contact_count(self) -> Tensor:
         """(B,) int32: the samples of this interval in which any tracked body touched."""
