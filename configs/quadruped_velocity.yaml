@@ -16,6 +16,14 @@ robot:
   fpath: robots/quadruped.xml
   joint_drive_props: {stiffness: 40, damping: 0.8}
 
+sensor:
+  - uid: film
+    sensor_type: Camera
+    visualization_role: record
+    enable_shadows: true
+    enable_antialiasing: true
+    extrinsics: {parent: robot, turns_with_parent: false, eye: [0.9, -1.3, 0.45], target: [0, 0, -0.08]}
+
 histories:
   feet: {links: .*_foot}
   body: {links: [trunk, .*_thigh]}

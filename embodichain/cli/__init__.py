@@ -2,6 +2,7 @@
 
 import sys
 from pathlib import Path
+from typing import Literal
 
 import tyro
 from gymnasium.error import Error as GymnasiumError
@@ -16,13 +17,13 @@ def list_tasks() -> None:
     print("\n".join(registered_ids()))
 
 
-def demo(num_envs: int = 256, seconds: float = 6.0, out: Path = Path("gait.png")) -> None:
-    """Trot a batch of quadrupeds, and draw the gait that their contact sensors saw.
+def demo(num_envs: int = 256, seconds: float = 6.0, out: Path = Path()) -> None:
+    """Trot a batch of quadrupeds, and draw their gait. Then lift a cube, and show what a stereo camera sees.
 
     Args:
         num_envs: How many robots to step.
         seconds: Simulated time.
-        out: The PNG file to write.
+        out: The folder to write gait.png and cameras.png into.
     """
     from embodichain.cli.demo_run import run_demo
 
@@ -35,8 +36,10 @@ def bench(
     num_envs: tuple[int, ...] = (256, 1024, 4096, 16384),
     seconds: float = 10.0,
     envpool: bool = True,
+    only: Literal["steps", "cameras"] | None = None,
+    robots: tuple[Path, ...] = (),
 ) -> None:
-    """Time env.step beside bare MuJoCo and beside EnvPool, and measure the memory of an env.
+    """Time env.step beside bare MuJoCo and beside EnvPool, and cameras beside MuJoCo Warp.
 
     Args:
         task: The task's id.
@@ -44,10 +47,16 @@ def bench(
         num_envs: The batch sizes to time.
         seconds: About how long to time each comparison.
         envpool: Whether to compare with EnvPool's Go1 task, which needs 13 GB of memory.
+        only: One of the two halves.
+        robots: MJCF files of mesh robots to time the cameras on.
     """
-    from embodichain.cli.bench_report import run_bench
+    from embodichain.cli import bench_report
 
-    run_bench(task, config, num_envs, seconds, envpool)
+    bench_report.introduce(num_envs, seconds, robots)
+    if only != "cameras":
+        bench_report.report_steps(task, config, num_envs, seconds, envpool)
+    if only != "steps":
+        bench_report.report_cameras(robots, seconds / 2)
 
 
 def main(args: list[str] | None = None) -> None:

@@ -62,7 +62,7 @@ def against_bare_physics(task: str, config: Path | None, num_envs: int, seconds:
             elapsed += _timed(bare.step, None, envs.cfg.substeps)
         return steps * num_envs / elapsed
 
-    rates = _take_turns([run, replay], seconds)
+    rates = take_turns([run, replay], seconds)
     envs.close()
     return rates
 
@@ -82,7 +82,7 @@ def against_envpool(seconds: float) -> tuple[list[float], ...]:
     peer = envpool.make(ENVPOOL_TASK, "gymnasium", num_envs=ENVPOOL_ENVS, num_threads=ours[0].sim.world.threads)
     peer.reset()
     _stepper(peer, 100)()
-    rates = _take_turns([_stepper(envs, _ENV_STEPS_PER_ROUND // ENVPOOL_ENVS) for envs in (peer, *ours)], seconds)
+    rates = take_turns([_stepper(envs, _ENV_STEPS_PER_ROUND // ENVPOOL_ENVS) for envs in (peer, *ours)], seconds)
     for envs in (peer, *ours):
         envs.close()
     return rates
@@ -138,10 +138,11 @@ def _stepper(envs: Any, steps: int) -> Round:
     return run
 
 
-def _take_turns(contenders: list[Round], seconds: float) -> tuple[list[float], ...]:
+def take_turns(contenders: list[Round], seconds: float, rounds: int = 3) -> tuple[list[float], ...]:
+    """Each contender's rate in each round, for `seconds` and at least `rounds`."""
     rates: tuple[list[float], ...] = tuple([] for _ in contenders)
     deadline = time.perf_counter() + seconds
-    while len(rates[0]) < 3 or time.perf_counter() < deadline:
+    while len(rates[0]) < rounds or time.perf_counter() < deadline:
         for own, run in zip(rates, contenders, strict=True):
             own.append(run())
     return rates

@@ -8,22 +8,55 @@ from statistics import median
 
 import mujoco
 from rich.console import Console
+from rich.markup import escape
 from rich.table import Table
 
+from embodichain.cli import bench_cameras
 from embodichain.cli import bench_measure as measure
+from embodichain.lab.sim.scene.part import existing_file
 from embodichain.utils.cores import usable_cores
 
 _ENVS_FOR_MEMORY = 4096
 
 
-def run_bench(task: str, config: Path | None, sizes: tuple[int, ...], seconds: float, with_envpool: bool) -> None:
-    """Measure, and print a table for each comparison."""
+_INSTALL = 'is not installed. To compare with it, run in the checkout: pip install ".[bench]"'
+
+console = Console(markup=False, highlight=False)
+
+
+def introduce(sizes: tuple[int, ...], seconds: float, robots: tuple[Path, ...]) -> None:
+    """Refuse bad arguments before anything is timed, and name the machine."""
     if not 0 < seconds < math.inf or not sizes or min(sizes) < 1:
         raise ValueError(f"--seconds and --num-envs must be positive, got {seconds} and {sizes}")
-    console = Console(markup=False, highlight=False)
-    console.print(f"{task}: {usable_cores()} {platform.machine()} cores, MuJoCo {mujoco.__version__}")
-    console.print("Env steps/s with random actions and resets; medians over alternating rounds.")
+    for path in robots:
+        existing_file(str(path))
+    console.print(
+        f"{usable_cores()} {platform.machine()} cores, MuJoCo {mujoco.__version__}. Medians of alternating rounds."
+    )
 
+
+def report_cameras(robots: tuple[Path, ...], seconds: float) -> None:
+    """Print the frames/s of each camera case."""
+    has_peer = importlib.util.find_spec("mujoco_warp") is not None
+    table = Table(
+        "colour, depth and mask", "size", "envs", "frames/s", *["MuJoCo Warp", "ratio", "per core"] * has_peer
+    )
+    for case in bench_cameras.cases(robots):
+        with console.status(f"Timing {escape(case.name)}"):
+            ours, *peer = bench_cameras.time_case(case, seconds, has_peer)
+        cells = [case.name, "{}x{}".format(*case.size), str(case.num_envs), f"{median(ours):,.0f}"]
+        for rates in peer:
+            ratio = measure.median_ratio(ours, rates)
+            cells += [f"{median(rates):,.1f}", f"{ratio:.1f}x", f"{ratio / usable_cores():.1f}x"]
+        table.add_row(*cells)
+    console.print(table)
+    if not has_peer:
+        console.print(f"MuJoCo Warp {_INSTALL}")
+
+
+def report_steps(task: str, config: Path | None, sizes: tuple[int, ...], seconds: float, with_envpool: bool) -> None:
+    """Print the env steps/s at each batch size, the memory of an env, and the comparison with EnvPool."""
+    console.print(f"{task}: env steps/s with random actions and resets.")
     table = Table("envs", "env.step", "bare Batch.step", "share of bare")
     for size in sizes:
         with console.status(f"Timing {size} envs"):
@@ -42,7 +75,7 @@ def run_bench(task: str, config: Path | None, sizes: tuple[int, ...], seconds: f
         )
 
     if with_envpool and importlib.util.find_spec("envpool") is None:
-        console.print('EnvPool is not installed. To compare with it, run in the checkout: pip install ".[bench]"')
+        console.print(f"EnvPool {_INSTALL}")
     elif with_envpool:
         with console.status("Timing EnvPool"):
             rates = measure.against_envpool(seconds)

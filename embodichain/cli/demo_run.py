@@ -1,6 +1,7 @@
 """`embodichain demo`."""
 
 import math
+import pkgutil
 import time
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,8 @@ from rich.table import Table
 
 from embodichain.cli import VELOCITY_TASK
 from embodichain.cli.trot import trot_action
+from embodichain.lab.sim.sensors import StereoCameraCfg
+from embodichain.viz.camera_sheet import save_camera_sheet
 from embodichain.viz.gait import save_gait_diagram
 
 _CHATTER = 0.1  # Seconds; a shorter flight is no step.
@@ -21,13 +24,31 @@ _UNDISTURBED = {"max_episode_steps": None, "events": {"push": None}}
 
 
 def run_demo(num_envs: int, seconds: float, out: Path) -> None:
-    """Step the trot, print the throughput and the air times, and write the first env's gait to `out`."""
+    """Step the trot, print the throughput and the air times, and write the two pictures into the folder `out`."""
     if not 1 <= seconds < math.inf:
         raise ValueError(f"--seconds must be at least 1, got {seconds}")
-    if out.suffix.lower() != ".png" or out.is_dir():
-        raise ValueError(f"--out must name a .png file, got {out}")
-    out.parent.mkdir(parents=True, exist_ok=True)
+    out.mkdir(parents=True, exist_ok=True)
     console = Console(markup=False, highlight=False)
+    _trot(console, num_envs, seconds, out / "gait.png")
+    with console.status("Lifting a cube"):
+        _lift(out / "cameras.png")
+    console.print(f"Wrote the stereo camera's images to {out / 'cameras.png'}")
+
+
+def _lift(out: Path) -> None:
+    envs: Any = gym.make_vec("EmbodiChain/ArmLift-v0", config={"observed_sensors": []})
+    envs.reset(seed=0)
+    policy = pkgutil.resolve_name("embodichain.envs.arm_lift:scripted_action")
+    for _ in range(45):
+        envs.step(policy(envs))
+    extrinsics = StereoCameraCfg.ExtrinsicsCfg(eye=(0.95, -0.8, 0.9), target=(0.28, 0, 0.65))
+    options = dict.fromkeys(("enable_normal", "enable_disparity", "enable_shadows", "enable_antialiasing"), True)
+    data = envs.sim.add_sensor(StereoCameraCfg.from_dict({"extrinsics": extrinsics, **options})).get_data()[0]
+    save_camera_sheet(out, {key: data[key] for key in ("color", "color_right", "disparity", "depth", "mask", "normal")})
+    envs.close()
+
+
+def _trot(console: Console, num_envs: int, seconds: float, out: Path) -> None:
     with console.status("Building the scene (the first run also compiles the kernels)"):
         envs: Any = gym.make_vec(VELOCITY_TASK, num_envs=num_envs, config=_UNDISTURBED)
         envs.reset(seed=0)

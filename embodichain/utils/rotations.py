@@ -54,3 +54,23 @@ def as_pose_vectors(pose: Tensor) -> Tensor:
     if pose[..., 3, :3].any():
         raise ValueError("a pose's last row must be (0, 0, 0, 1); is it transposed?")
     return torch.cat([pose[..., :3, 3], matrix_to_quat(rotation)], -1)
+
+
+def swap_camera_axes(pose: Tensor) -> Tensor:
+    """Poses (..., 7) in OpenGL axes as in optical axes, or the other way: half a turn about their own X."""
+    x, y, z, w = pose[..., 3:].unbind(-1)
+    return torch.cat([pose[..., :3], torch.stack([w, z, -y, -x], -1)], -1)
+
+
+def look_at_pose(eye: Tensor, target: Tensor, up: Tensor) -> Tensor:
+    """The poses (..., 7), in OpenGL axes, of cameras at `eye` that look at `target`; each is (..., 3)."""
+    back = eye - target
+    back, up = back / back.norm(dim=-1, keepdim=True), up / up.norm(dim=-1, keepdim=True)
+    if not (back.isfinite().all() and up.isfinite().all()):
+        raise ValueError("eye and target must be finite and differ, and up must not be zero")
+    right = torch.linalg.cross(up, back)
+    for spare_up in ((0, 1, 0), (0, 0, 1)):  # For a view along `up`.
+        spare = torch.linalg.cross(back.new_tensor(spare_up).expand_as(back), back)
+        right = right.where(right.norm(dim=-1, keepdim=True) > 1e-6, spare)
+    right = right / right.norm(dim=-1, keepdim=True)
+    return torch.cat([eye, matrix_to_quat(torch.stack([right, torch.linalg.cross(back, right), back], -1))], -1)

@@ -13,17 +13,17 @@ def test_list_prints_the_tasks(capsys):
 
 
 def test_the_demo_trots_and_draws_its_gait(capsys, tmp_path):
-    out = tmp_path / "new [folder]" / "gait.png"
+    out = tmp_path / "new [folder]"
     main(["demo", "--num-envs", "4", "--seconds", "3", "--out", str(out)])
     printed = capsys.readouterr().out
     air_times = [float(seconds) for seconds in re.findall(r"_foot.* (0\.\d+) s", printed)]
     assert air_times == pytest.approx([trot.PERIOD / 2] * 4, abs=0.06)
     assert "env steps/s" in printed and " 0 falls" in printed
-    assert matplotlib.image.imread(out)[..., :3].std() > 0.1
+    assert all(matplotlib.image.imread(out / name)[..., :3].std() > 0.1 for name in ("gait.png", "cameras.png"))
 
 
 def test_bench_reports_each_size_and_the_memory(capsys):
-    main(["bench", "--num-envs", "2", "8", "--seconds", "0.1", "--no-envpool"])
+    main(["bench", "--num-envs", "2", "8", "--seconds", "0.1", "--no-envpool", "--only", "steps"])
     printed = capsys.readouterr().out
     assert len(re.findall(r"\d%", printed)) == 2
     assert 0 < float(re.search(r"Memory: ([\d.]+) KB", printed)[1]) < 50
@@ -33,7 +33,7 @@ def test_bench_reports_each_size_and_the_memory(capsys):
     ("arguments", "message"),
     [
         (["demo", "--num-envs", "0"], "num_envs"),
-        (["demo", "--out", "gait.txt"], "png"),
+        (["demo", "--out", __file__], "exists"),
         (["bench", "--task", "EmbodiChain/Quadruped-v0"], "Quadruped"),
         (["bench", "--config", "absent.yaml"], "absent.yaml"),
     ],

@@ -13,7 +13,7 @@ class _Adapter(gym.Env[Any, Any]):
 
     def __init__(self, task_env: TaskEnv) -> None:
         self.task_env = task_env
-        self.metadata = task_env.metadata
+        self.metadata, self.render_mode = task_env.metadata, task_env.render_mode
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name == "task_env":
@@ -25,6 +25,10 @@ class _Adapter(gym.Env[Any, Any]):
             setattr(self.task_env, name, value)
         else:
             super().__setattr__(name, value)
+
+    def render(self) -> Any:
+        """The RGB image (H, W, 3) of the first env. `task_env.render()` has them all."""
+        return self.task_env.render()[0]
 
     def close(self) -> None:
         self.task_env.close()
@@ -51,7 +55,7 @@ class SingleEnv(_Adapter):
 
     def __init__(self, task_env: TaskEnv) -> None:
         super().__init__(task_env)
-        self.metadata = {"render_modes": []}
+        self.metadata = {key: value for key, value in task_env.metadata.items() if key != "autoreset_mode"}
         self.action_space, self.observation_space = (
             task_env.single_action_space,
             task_env.single_observation_space,

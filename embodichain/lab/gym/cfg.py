@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 
 from embodichain.lab.gym.actions import ActionCfg
 from embodichain.lab.gym.commands import CommandCfg
-from embodichain.lab.sim.cfg import ArticulationCfg, RigidObjectCfg, RobotCfg, SimulationManagerCfg
+from embodichain.lab.sim.cfg import ArticulationCfg, LightCfg, RigidObjectCfg, RobotCfg, SimulationManagerCfg
 from embodichain.lab.sim.sensors import SensorCfg
 from embodichain.utils import MISSING, Config, configclass
 from embodichain.utils.field_types import Count, Function, NonNegative, Period
@@ -79,6 +79,7 @@ class TaskCfg(Config):
     robot: RobotCfg | None = None
     articulation: list[ArticulationCfg] = []
     rigid_object: list[RigidObjectCfg] = []
+    light: list[LightCfg] = []
     sensor: list[SensorCfg] = []
     observed_sensors: list[str] = []
     """The uids of the sensors whose data goes into `obs["sensor", uid]`."""

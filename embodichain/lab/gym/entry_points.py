@@ -22,11 +22,9 @@ def make_vector_env(
     device: torch.device | str | None = None,
     autoreset_mode: AutoresetMode | str = AutoresetMode.SAME_STEP,
     max_episode_steps: int | None = None,
-    render_mode: None = None,
+    render_mode: str | None = None,
 ) -> TaskEnv:
     """Build a task. `config` is laid over its defaults, and the other arguments over that."""
-    if render_mode is not None:
-        raise ValueError(f"render_mode={render_mode!r} is not supported: this version does not render")
     defaults = (pkgutil.resolve_name(task) if isinstance(task, str) else task)()
     cfg = overlay(defaults, config or {})
     # Gymnasium passes 1 when it is given nothing, so that 1 may not be what the caller meant.
@@ -37,7 +35,7 @@ def make_vector_env(
         cfg.sim.device = str(device)
     if max_episode_steps is not None:
         cfg.max_episode_steps = None if max_episode_steps == -1 else max_episode_steps
-    return TaskEnv(cfg, autoreset_mode)
+    return TaskEnv(cfg, autoreset_mode, render_mode)
 
 
 def make_env(task: Callable[[], TaskCfg] | str, num_envs: int | None = None, **options: Any) -> gym.Env[Any, Any]:
@@ -53,6 +51,10 @@ def make_env(task: Callable[[], TaskCfg] | str, num_envs: int | None = None, **o
     if "autoreset_mode" in options:
         raise ValueError("a single env does not reset itself: autoreset_mode needs num_envs")
     return SingleEnv(make_vector_env(task, autoreset_mode=AutoresetMode.DISABLED, max_episode_steps=limit, **options))
+
+
+# With this, Gymnasium builds "rgb_array_list" and "human" on our one mode.
+make_env.metadata = {"render_modes": ["rgb_array"]}  # type: ignore[attr-defined]
 
 
 def _limit_given_to_make() -> int | None:

@@ -14,6 +14,7 @@ from embodichain.lab.gym.cfg import ObservationGroupCfg
 from embodichain.lab.gym.columns import TermValues
 from embodichain.lab.gym.observation_group import ObservationGroup
 from embodichain.lab.gym.term import Term, config_path
+from embodichain.utils.memory import large_zeros
 
 if TYPE_CHECKING:
     from embodichain.lab.gym.task_env import TaskEnv
@@ -31,6 +32,8 @@ class Observations:
         self._groups = {name: self._group(name, cfg) for name, cfg in env.cfg.observations.items()}
         with config_path("observed_sensors"):
             self._sensors = {uid: env.sim.get_sensor(uid) for uid in env.cfg.observed_sensors}
+            if films := [uid for uid, sensor in self._sensors.items() if not sensor.is_observed]:
+                raise ValueError(f'the cameras {films} have visualization_role="record", and are no observation')
         if self._sensors and "sensor" in self._groups:
             raise ValueError('an observation group cannot be named "sensor", where the observed sensors go')
         example = self.peek(self._everyone)
@@ -53,12 +56,12 @@ class Observations:
     def peek(self, env_ids: Tensor) -> TensorDict:
         """What `observe` would return for some envs, with no noise, history or term advanced."""
         with self._state_kept():
-            return self._assembled(self._written(env_ids, torch.zeros_like))
+            return self._assembled(self._written(env_ids, torch.zeros_like), env_ids)
 
     def zeros(self) -> TensorDict:
         """An observation of the right shape, and no meaning."""
         device = self._env.device
-        data = {key: torch.zeros(shape, dtype=dtype, device=device) for key, (shape, dtype) in self._layout.items()}
+        data = {key: large_zeros(shape, dtype, device) for key, (shape, dtype) in self._layout.items()}
         return TensorDict(data, batch_size=[self._env.num_envs], device=device)
 
     def _group(self, name: str, cfg: ObservationGroupCfg) -> ObservationGroup:
@@ -87,9 +90,16 @@ class Observations:
         self._is_new.zero_()
         return self._assembled(data)
 
-    def _assembled(self, data: dict[str, Any]) -> TensorDict:
+    def _assembled(self, data: dict[str, Any], env_ids: Tensor | None = None) -> TensorDict:
+        def own_rows(live: Tensor) -> Tensor:
+            assert env_ids is not None
+            return large_zeros(live.shape, live.dtype, live.device).index_copy_(0, env_ids, live[env_ids])
+
         if self._sensors:
-            data["sensor"] = {uid: sensor.get_data() for uid, sensor in self._sensors.items()}
+            data["sensor"] = {
+                uid: sensor.get_data() if env_ids is None else sensor.get_data(copy=False).apply(own_rows)
+                for uid, sensor in self._sensors.items()
+            }
         return TensorDict(data, batch_size=[self._env.num_envs], device=self._env.device)
 
     @contextmanager

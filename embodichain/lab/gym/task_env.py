@@ -15,11 +15,13 @@ from embodichain.lab.gym.action_intake import ActionIntake
 from embodichain.lab.gym.cfg import TaskCfg
 from embodichain.lab.gym.episode_ends import Terminations
 from embodichain.lab.gym.events import Events
+from embodichain.lab.gym.frames import Frames
 from embodichain.lab.gym.observations import Observations
 from embodichain.lab.gym.reward_sums import Rewards
 from embodichain.lab.gym.rng import EnvRandom
 from embodichain.lab.gym.task_scene import add_history, populate
 from embodichain.lab.sim import Robot, SimulationManager
+from embodichain.lab.sim.sensors import Camera
 from embodichain.utils.cores import SerialTorch
 from embodichain.utils.kernels import Launchers
 from embodichain.utils.names import NamedTable, lookup, unknown
@@ -38,14 +40,24 @@ class TaskEnv(VectorEnv[Any, Any, Any]):
         terminated, truncated: (B,), this step's flags, set before the rewards are computed.
     """
 
-    def __init__(self, cfg: TaskCfg, autoreset_mode: AutoresetMode | str = AutoresetMode.SAME_STEP) -> None:
+    def __init__(
+        self,
+        cfg: TaskCfg,
+        autoreset_mode: AutoresetMode | str = AutoresetMode.SAME_STEP,
+        render_mode: str | None = None,
+    ) -> None:
         cfg.validate()
         self.cfg = cfg.copy()
         modes = {name: mode for mode in AutoresetMode for name in (mode.name, mode.name.lower(), mode.value)}
         self._mode = lookup("autoreset_mode", str(getattr(autoreset_mode, "value", autoreset_mode)), modes)
         self.control_dt = cfg.sim.physics_dt * cfg.substeps
         self.max_episode_steps = cfg.max_episode_steps
-        self.metadata = {"autoreset_mode": self._mode, "render_modes": []}
+        self.metadata = {
+            "autoreset_mode": self._mode,
+            "render_modes": ["rgb_array"],
+            "render_fps": round(1 / self.control_dt),
+        }
+        self.render_mode = lookup("render_mode", render_mode, {"rgb_array": render_mode}) if render_mode else None
         self.sim = SimulationManager(cfg.sim)
         self.num_envs, self.device = self.sim.num_envs, self.sim.device
         try:
@@ -60,7 +72,12 @@ class TaskEnv(VectorEnv[Any, Any, Any]):
         def per_env(dtype: torch.dtype) -> Tensor:
             return torch.zeros(self.num_envs, dtype=dtype, device=self.device)
 
-        self._robot = populate(self.sim, cfg)
+        self._robot = populate(self.sim, cfg, renders=self.render_mode is not None)
+        self._recorder = next(
+            (x for x in self.sim.sensors.values() if isinstance(x, Camera) and not x.is_observed), None
+        )
+        if self.render_mode and self._recorder is None:
+            raise ValueError('render_mode needs a camera with visualization_role="record" in the task\'s sensor list')
         self.histories = NamedTable(
             "history", {name: add_history(self.sim, name, x) for name, x in cfg.histories.items()}
         )
@@ -154,6 +171,13 @@ class TaskEnv(VectorEnv[Any, Any, Any]):
                 self._restart(restarted)
             self._events.run_due()
             return self._observations.observe(), reward, terminated, truncated, info
+
+    def render(self) -> Any:
+        """The "record" camera's RGB image of each env, as a sequence that draws only those that are read."""
+        self._check_open()
+        if self._recorder is None:
+            raise RuntimeError('render() needs an env that was made with render_mode="rgb_array"')
+        return Frames(self._recorder.capture(), self.num_envs)
 
     def close_extras(self, **kwargs: Any) -> None:
         self.sim.close()

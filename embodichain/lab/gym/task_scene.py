@@ -13,12 +13,18 @@ from embodichain.utils.names import as_list
 _STATIC = "static"
 
 
-def populate(sim: SimulationManager, cfg: TaskCfg) -> Robot | None:
-    """Add the task's assets and sensors. Returns its robot."""
+def populate(sim: SimulationManager, cfg: TaskCfg, renders: bool) -> Robot | None:
+    """Add the task's assets and sensors. Returns its robot. "record" cameras come only if it `renders`."""
     with config_path("robot"):
         robot = sim.add_robot(cfg.robot) if cfg.robot else None
-    for section in ("articulation", "rigid_object", "sensor"):
+    for section in ("articulation", "rigid_object", "light", "sensor"):
         for index, entry in enumerate(getattr(cfg, section)):
+            if (
+                not renders
+                and getattr(entry, "visualization_role", None) == "record"
+                and entry.uid not in cfg.observed_sensors
+            ):
+                continue
             with config_path(section, entry.uid or str(index)):
                 getattr(sim, f"add_{section}")(entry)
     return robot

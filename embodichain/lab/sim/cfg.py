@@ -98,3 +98,20 @@ class ArticulationCfg(EntityCfg):
 @configclass(kw_only=True)
 class RobotCfg(ArticulationCfg):
     """An articulation that a policy controls."""
+
+
+@configclass(kw_only=True)
+class LightCfg(EntityCfg):
+    """A light that is fixed to the world. The first light in a scene takes the place of the default sun."""
+
+    init_pos: Vec3 = (0.0, 0.0, 3.0)
+    init_rot: Vec3 = (0.0, 0.0, 0.0)
+    light_type: Literal["point", "spot", "directional"] = "point"
+    color: tuple[Fraction, Fraction, Fraction] = (1.0, 1.0, 1.0)
+    intensity: NonNegative = 0.7
+    """At 1, a white surface that faces the light shows `color`, at any distance."""
+    direction: Vec3 = (0.0, 0.0, -1.0)
+    """Where a spot or a directional light shines, before `init_rot` turns it."""
+    cutoff: Annotated[float, Field(gt=0, le=90)] = 45.0
+    """The half angle of a spot's cone, in degrees."""
+    cast_shadow: bool = True

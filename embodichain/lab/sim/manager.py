@@ -13,12 +13,23 @@ import torch
 from tensordict import TensorDict
 from torch import Tensor
 
-from embodichain.lab.sim.assets import Articulation, Asset, RigidObject, Robot
-from embodichain.lab.sim.cfg import ArticulationCfg, EntityCfg, RigidObjectCfg, RobotCfg, SimulationManagerCfg
+from embodichain.lab.sim.assets import Articulation, Asset, Light, RigidObject, Robot
+from embodichain.lab.sim.cfg import ArticulationCfg, EntityCfg, LightCfg, RigidObjectCfg, RobotCfg, SimulationManagerCfg
 from embodichain.lab.sim.physics import MAX_SUBSTEPS, World
-from embodichain.lab.sim.scene import GROUND, GROUND_ACTOR, Part, articulated_part, rigid_part
+from embodichain.lab.sim.render import Renderer
+from embodichain.lab.sim.scene import (
+    GROUND,
+    GROUND_ACTOR,
+    UNNAMED_ACTOR,
+    Part,
+    Scene,
+    articulated_part,
+    light_part,
+    mask_id_of,
+    rigid_part,
+)
 from embodichain.lab.sim.sensors.base import BaseSensor, SensorCfg, sensor_class_of
-from embodichain.utils.cores import SerialTorch
+from embodichain.utils.cores import SerialTorch, usable_cores
 from embodichain.utils.names import lookup
 from embodichain.utils.tensors import Ids, checked_ids
 
@@ -44,6 +55,8 @@ class SimulationManager:
             self.world.device,
         )
         self._assets: dict[str, Asset] = {}
+        self._lights: dict[str, Light] = {}
+        self._renderer: tuple[Scene, Renderer] | None = None
         self._sensors: dict[str, BaseSensor] = {}
         self.last_diverged: Tensor | None = None
         """The mask (B,) of the envs that the last `update` reset because they diverged; None if none did."""
@@ -83,12 +96,24 @@ class SimulationManager:
 
     @property
     def mask_labels(self) -> dict[int, str]:
-        """The name of each mask id: "default_plane", a rigid object's uid, or "uid/link"."""
-        labels = {GROUND_ACTOR + 1: GROUND} if self.cfg.ground else {}
+        """The name of each mask id: "default_plane", a rigid object's uid, "uid/link", or a file's "scenery"."""
+        labels = {mask_id_of(GROUND_ACTOR): GROUND} if self.cfg.ground else {}
+        if self.world.scene.has_scenery():
+            labels[mask_id_of(UNNAMED_ACTOR)] = "scenery"
         for uid, asset in self._assets.items():
             is_rigid = isinstance(asset, RigidObject)
-            labels |= {body + 1: uid if is_rigid else f"{uid}/{link}" for link, body in asset.body_ids.items()}
+            labels |= {mask_id_of(body): uid if is_rigid else f"{uid}/{link}" for link, body in asset.body_ids.items()}
         return labels
+
+    @property
+    def renderer(self) -> Renderer:
+        """The ray caster for the present scene, which all cameras share."""
+        scene = self.world.scene
+        if self._renderer is None or self._renderer[0] is not scene:
+            self._close_renderer()
+            mask_ids = mask_id_of(scene.geom_actors(scene.model))
+            self._renderer = scene, Renderer(scene.model, mask_ids, self.device, self.cfg.num_threads or usable_cores())
+        return self._renderer[1]
 
     def add_rigid_object(self, cfg: RigidObjectCfg) -> RigidObject:
         """Add one body to every env."""
@@ -105,6 +130,13 @@ class SimulationManager:
         cfg = self.checked_cfg(cfg, RobotCfg)
         return self._add_asset(Robot, cfg, articulated_part(str(cfg.uid), cfg))
 
+    def add_light(self, cfg: LightCfg) -> Light:
+        """Add a light to every env."""
+        cfg = self.checked_cfg(cfg, LightCfg)
+        self.world.add(light_part(str(cfg.uid), cfg))
+        light = self._lights[str(cfg.uid)] = Light(cfg, self.device, self.num_envs)
+        return light
+
     def add_sensor(self, cfg: SensorCfg) -> Any:
         """Add the sensor that is registered for `cfg`."""
         cfg = self.checked_cfg(cfg, SensorCfg)
@@ -115,6 +147,7 @@ class SimulationManager:
         sensor.sim = self  # Before __init__, so that a sensor can look at the scene in it.
         try:
             sensor_class.__init__(sensor, cfg, **{key: offered[key] for key in offered if key in accepted})
+            sensor.on_added()
             if sensor.requires_substep_update:
                 sensor.begin_control_step()  # So that it has a reading before the first step.
         except BaseException:
@@ -134,6 +167,11 @@ class SimulationManager:
     def get_robot(self, uid: str) -> Robot:
         """The robot of that uid."""
         return self._asset("robot", uid, Robot)
+
+    def get_light(self, uid: str) -> Light:
+        """The light of that uid."""
+        self._check_open()
+        return lookup("light", uid, self._lights)
 
     def get_sensor(self, uid: str) -> Any:
         """The sensor of that uid."""
@@ -176,9 +214,9 @@ class SimulationManager:
             sensor.reset(None if isinstance(envs, slice) else envs)
 
     def get_observations(self) -> TensorDict:
-        """Every sensor's data under its uid, with batch size [B]. It belongs to the caller."""
+        """Each sensor's data under its uid, with batch size [B], but for "record" cameras. It is the caller's."""
         self._check_open()
-        data = {uid: sensor.get_data() for uid, sensor in self._sensors.items()}
+        data = {uid: sensor.get_data() for uid, sensor in self._sensors.items() if sensor.is_observed}
         return TensorDict(data, batch_size=[self.num_envs], device=self.device)
 
     def close(self) -> None:
@@ -186,6 +224,7 @@ class SimulationManager:
         if self._world is not None:
             for sensor in list(self._sensors.values()):
                 sensor.destroy()
+            self._close_renderer()
             self._world.close()
             self._world = None
 
@@ -202,7 +241,7 @@ class SimulationManager:
             raise TypeError(f"expected a {kind.__name__} or a dict, got {type(cfg).__name__}")
         own = kind.from_dict(cfg) if isinstance(cfg, Mapping) else cfg.copy()
         own.validate()
-        taken = {GROUND, *self._assets, *self._sensors}
+        taken = {GROUND, *self._assets, *self._lights, *self._sensors}
         if own.uid is None:
             own.uid = next(uid for n in itertools.count() if (uid := f"{own.type_name()}_{n}") not in taken)
         if own.uid in taken:
@@ -227,6 +266,11 @@ class SimulationManager:
             'action) and were reset. Later cases show only in info["diverged"] and sim.last_diverged.',
         )
 
+    def _close_renderer(self) -> None:
+        if self._renderer is not None:
+            self._renderer[1].close()
+        self._renderer = None
+
     def _handle_faults(self) -> None:
         self.last_diverged, out_of_memory = self.world.backend.take_faults()
         if self.last_diverged is not None:
@@ -241,6 +285,8 @@ class SimulationManager:
             warnings.warn(message, stacklevel=4)
 
     def _add_asset(self, asset_class: type[AssetT], cfg: EntityCfg, part: Part) -> AssetT:
+        for sensor in self._sensors.values():
+            sensor.check_asset(part.model)
         with torch.inference_mode(False):
             asset = asset_class(cfg, part, self)
         self.world.add(part)

@@ -7,6 +7,7 @@ import warp as wp
 from torch import Tensor
 
 from embodichain.lab.gym.task_env import TaskEnv
+from embodichain.utils.names import lookup
 
 wp.set_module_options({"enable_backward": False})
 
@@ -29,12 +30,15 @@ def push(env: TaskEnv, env_ids: Tensor, speed: float = 0.5) -> None:
     env.robot.set_velocity(kick.add_(env.robot.live.velocity.index_select(0, env_ids)[:, :3]), env_ids=env_ids)
 
 
-def randomize_root(env: TaskEnv, env_ids: Tensor, shift: float = 0.0, yaw: float = math.pi) -> None:
-    """Put the base within `shift` metres of its initial pose along X and Y, and turned by up to `yaw` radians."""
+def randomize_root(
+    env: TaskEnv, env_ids: Tensor, shift: float = 0.0, yaw: float = math.pi, asset: str | None = None
+) -> None:
+    """Put the robot, or an `asset`, within `shift` metres of its start along X and Y, turned by up to `yaw` radians."""
+    moved = env.robot if asset is None else lookup("asset", asset, env.sim.assets)
     draws = env.rng.uniform((-shift, -shift, -yaw), (shift, shift, yaw), env_ids=env_ids)
     poses = torch.empty((draws.shape[0], 7), dtype=torch.float64, device=env.device)
-    env.launchers[_displaced](draws.shape[0], start=env.robot.default_pose, draws=draws, poses=poses)
-    env.robot.set_local_pose(poses, env_ids)
+    env.launchers[_displaced](draws.shape[0], start=moved.default_pose, draws=draws, poses=poses)
+    moved.set_local_pose(poses, env_ids)
 
 
 class RandomizeJoints:

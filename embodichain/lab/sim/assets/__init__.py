@@ -1,6 +1,7 @@
 """Handles to the bodies in a simulation."""
 
 from embodichain.lab.sim.assets.articulation import Articulation, Robot
-from embodichain.lab.sim.assets.asset import Asset, RigidObject
+from embodichain.lab.sim.assets.asset import Asset, Node, RigidObject
+from embodichain.lab.sim.assets.light import Light
 
-__all__ = ["Articulation", "Asset", "RigidObject", "Robot"]
+__all__ = ["Articulation", "Asset", "Light", "Node", "RigidObject", "Robot"]

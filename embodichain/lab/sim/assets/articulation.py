@@ -9,8 +9,8 @@ from torch import Tensor
 
 from embodichain.lab.sim.assets.asset import Asset
 from embodichain.lab.sim.cfg import ArticulationCfg
-from embodichain.lab.sim.scene import Part, drives
-from embodichain.utils.names import Patterns, as_list, lookup, match
+from embodichain.lab.sim.scene import Part, drives, mask_id_of
+from embodichain.utils.names import Patterns, as_list, match
 from embodichain.utils.rotations import pose_to_matrix
 from embodichain.utils.tensors import Ids, Index, as_index, as_tensor, checked_ids, count, put, take
 
@@ -26,7 +26,7 @@ class Articulation(Asset):
         model, joints = part.model, drives.scalar_joints(part.model)
         self.link_names = list(self.body_ids)
         self.joint_names = [model.joint(joint).name for joint in joints]
-        self.mask_ids = {name: body + 1 for name, body in self.body_ids.items()}
+        self.mask_ids = {name: mask_id_of(body) for name, body in self.body_ids.items()}
         """Each link's id in `sim.mask_labels`."""
 
         actuators = np.repeat(np.arange(model.nactuator), model.actuator_ctrlnum)
@@ -134,7 +134,7 @@ class Articulation(Asset):
 
     def get_jacobian(self, name: str) -> Tensor:
         """The matrix (B, 6, J) that takes `get_qvel` to a link's or site's velocity while the root is still."""
-        jacobian = self.sim.world.backend.jacobian(self._frame_id(name))
+        jacobian = self.sim.world.backend.jacobian(self.frame_id(name))
         return jacobian[..., self._columns["qvel"]].to(torch.float32, copy=True)
 
     def get_mass(self, links: Patterns | None = None) -> Tensor:
@@ -193,18 +193,9 @@ class Articulation(Asset):
             self._frame_cache, self._frame_cache_model = {}, self.sim.world.model
         key = tuple(as_list(names))
         if key not in self._frame_cache:
-            self._frame_cache[key] = as_index([self._frame_id(name) for name in key], self.device)
+            self._frame_cache[key] = as_index([self.frame_id(name) for name in key], self.device)
         values = take(table, self._frame_cache[key])
         return values[:, 0] if isinstance(names, str) else values
-
-    def _frame_id(self, name: str) -> int:
-        """The index in `Backend.frames` of a link, or else of a site."""
-        if name in self.body_ids:
-            return self.body_ids[name]
-        model, own = self.sim.world.model, self._part.model
-        sites = [site for index in range(own.nsite) if (site := own.site(index).name)]
-        frames = {site: model.nbody + model.site(f"{self.uid}/{site}").id for site in sites}
-        return lookup(f"link or site of {self.uid!r}:", name, frames | self.body_ids)
 
     def _floats(self, values: np.ndarray) -> Tensor:
         return as_tensor(values, self.device, torch.float32)

@@ -4,7 +4,7 @@ B is the number of envs, and N the number in `env_ids`. Getters return float32 c
 at once, and take one row per selected env or a single row for all of them.
 """
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,9 +12,9 @@ from torch import Tensor
 
 from embodichain.lab.sim.common import BatchEntity
 from embodichain.lab.sim.physics import LiveState
-from embodichain.lab.sim.scene import Part
+from embodichain.lab.sim.scene import Part, mask_id_of
 from embodichain.lab.sim.scene.drives import scalar_joints
-from embodichain.utils.names import Patterns, match
+from embodichain.utils.names import Patterns, lookup, match
 from embodichain.utils.rotations import as_pose_vectors, pose_to_matrix
 from embodichain.utils.tensors import Ids, Index, as_index, as_tensor, checked_values, count, take
 
@@ -31,6 +31,14 @@ _SIZE_OF = {
 }
 
 
+class Node(NamedTuple):
+    """A link or a site in one env, which a sensor can be mounted on."""
+
+    asset: "Asset"
+    name: str
+    env_id: int
+
+
 class Asset(BatchEntity):
     """One or more bodies under a root."""
 
@@ -41,6 +49,8 @@ class Asset(BatchEntity):
         self._first = {size: sim.world.scene.total(size) for size in ("nbody", "nactuator", *_SIZE_OF.values())}
         self.body_ids = {part.model.body(i).name: self._first["nbody"] + i for i in range(1, part.model.nbody)}
         """Each link's id in `sim.mj_model`."""
+        self.site_names = [name for i in range(part.model.nsite) if (name := part.model.site(i).name)]
+        self.root_name = part.model.body(part.root).name
         self._root = self._first["nbody"] + part.root
         self._default_pose = as_tensor(part.root_start_pose(), self.device, torch.float32)
         joints = scalar_joints(part.model)
@@ -96,6 +106,19 @@ class Asset(BatchEntity):
         wrench = torch.cat([self._rows(name, 0.0 if x is None else x, envs, 3) for name, x in halves.items()], 1)
         self.sim.world.write("xfrc_applied", envs, slice(self._root, self._root + 1), wrench[:, None], moved=False)
 
+    def get_link_render_nodes(self, link_name: str) -> list[Node]:
+        """A link or a site in each env, for `Camera.attach_to_parent_nodes`."""
+        self.frame_id(link_name)
+        return [Node(self, link_name, env) for env in range(self.num_instances)]
+
+    def frame_id(self, name: str) -> int:
+        """The index in `Backend.frames` of a link, or else of a site. A site's changes as the scene grows."""
+        if name in self.body_ids:
+            return self.body_ids[name]
+        model = self.sim.world.model
+        frames = {site: model.nbody + model.site(f"{self.uid}/{site}").id for site in self.site_names}
+        return lookup(f"link or site of {self.uid!r}:", name, frames | self.body_ids)
+
     def reset(self, env_ids: Ids = None) -> None:
         """Restore this asset's initial state in some envs, and leave the other assets alone."""
         envs, world = self._envs(env_ids), self.sim.world
@@ -141,7 +164,7 @@ class RigidObject(Asset):
     @property
     def mask_id(self) -> int:
         """The object's id in `sim.mask_labels`."""
-        return self._root + 1
+        return mask_id_of(self._root)
 
     def get_mass(self) -> Tensor:
         """The mass in each env, (B,)."""

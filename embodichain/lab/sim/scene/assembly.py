@@ -1,6 +1,7 @@
 """Parts and the ground, joined into one model."""
 
 from functools import cached_property
+from typing import Any
 
 import mujoco
 import numpy as np
@@ -10,6 +11,7 @@ from mujoco import mjtGeom
 from embodichain.lab.sim.cfg import SimulationManagerCfg
 from embodichain.lab.sim.scene.floors import GROUND, floors_of, replace_by_ground
 from embodichain.lab.sim.scene.friction import LEAST_FRICTION, friction_parameters
+from embodichain.lab.sim.scene.look import complete_look
 from embodichain.lab.sim.scene.options import scene_options
 from embodichain.lab.sim.scene.part import Part
 
@@ -29,6 +31,11 @@ _KEY_FIELDS = {
 }
 
 
+def mask_id_of(actor: Any) -> Any:
+    """What a camera's mask shows for an actor. 0 is left for a miss."""
+    return actor - UNNAMED_ACTOR + 1
+
+
 class Scene:
     """An unchanging list of parts. Models are compiled when first read.
 
@@ -45,7 +52,13 @@ class Scene:
     @cached_property
     def model(self) -> mujoco.MjModel:
         """The whole scene. Names are "uid/name", and keyframe 0 is the initial state."""
-        return self._compiled(self._spec())
+        return self._compiled(self.full_spec())
+
+    def full_spec(self) -> mujoco.MjSpec:
+        """A new spec of the whole scene."""
+        spec = self._spec()
+        complete_look(spec, self.parts)
+        return spec
 
     @cached_property
     def physics_model(self) -> mujoco.MjModel:
@@ -69,6 +82,11 @@ class Scene:
         if self.cfg.ground:
             actors[model.geom(GROUND).id] = GROUND_ACTOR
         return actors
+
+    def has_scenery(self) -> bool:
+        """Whether a file has geoms of the world itself, other than floors that the ground replaces."""
+        replaced = sum(geom.parent.name == "world" for p in self.parts for geom, _ in floors_of(p.spec, p.model))
+        return bool(sum(part.model.body_geomnum[0] for part in self.parts) > replaced * self.cfg.ground)
 
     def actor_friction(self) -> torch.Tensor:
         """The configured friction of each actor, inf where there is none. The last is UNNAMED_ACTOR's."""

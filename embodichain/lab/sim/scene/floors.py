@@ -20,6 +20,7 @@ def floors_of(spec: mujoco.MjSpec, model: mujoco.MjModel) -> list[tuple[mujoco.M
 def replace_by_ground(spec: mujoco.MjSpec, floor: mujoco.MjsGeom) -> None:
     """Delete an attached floor, and hand what it collides with, and what names it, to the ground."""
     ground = spec.geom(GROUND)
+    ground.material = ground.material or floor.material
     ground.contype |= floor.contype
     ground.conaffinity |= floor.conaffinity
     references = [(pair, field) for pair in spec.pairs for field in ("geomname1", "geomname2")]

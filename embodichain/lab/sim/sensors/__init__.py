@@ -1,19 +1,27 @@
 """Sensors: each turns the world's state into a TensorDict with one row per env."""
 
 from embodichain.lab.sim.sensors.base import BaseSensor, SensorCfg, register_sensor
+from embodichain.lab.sim.sensors.camera import Camera
+from embodichain.lab.sim.sensors.camera_cfg import CameraCfg, StereoCameraCfg, ViewFlags
 from embodichain.lab.sim.sensors.contact_actors import ContactActorInfo
 from embodichain.lab.sim.sensors.contact_cfg import ArticulationContactFilterCfg, ContactSensorCfg
 from embodichain.lab.sim.sensors.contact_history import ContactHistory
 from embodichain.lab.sim.sensors.contact_sensor import ContactQueryCapabilities, ContactSensor
+from embodichain.lab.sim.sensors.stereo_camera import StereoCamera
 
 __all__ = [
     "ArticulationContactFilterCfg",
     "BaseSensor",
+    "Camera",
+    "CameraCfg",
     "ContactActorInfo",
     "ContactHistory",
     "ContactQueryCapabilities",
     "ContactSensor",
     "ContactSensorCfg",
     "SensorCfg",
+    "StereoCamera",
+    "StereoCameraCfg",
+    "ViewFlags",
     "register_sensor",
 ]

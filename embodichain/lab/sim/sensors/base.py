@@ -12,6 +12,7 @@ from embodichain.lab.sim.cfg import EntityCfg
 from embodichain.lab.sim.common import BatchEntity
 from embodichain.utils import Config, configclass
 from embodichain.utils.field_types import Quat, Vec3
+from embodichain.utils.memory import large_copy
 from embodichain.utils.names import lookup
 from embodichain.utils.tensors import Ids, fill
 
@@ -83,6 +84,17 @@ class BaseSensor(BatchEntity, ABC):
         """Whether `update_physics_steps` can catch up on several substeps after they were taken."""
         return False
 
+    @property
+    def is_observed(self) -> bool:
+        """Whether the data belongs in observations."""
+        return True
+
+    def on_added(self) -> None:
+        """Called by `add_sensor`, after `__init__`."""
+
+    def check_asset(self, model: Any) -> None:
+        """Raise if the sensor could not work with the MjModel of an asset that is about to be added."""
+
     def begin_control_step(self) -> None:
         """Called before the first substep of a control interval."""
 
@@ -99,7 +111,7 @@ class BaseSensor(BatchEntity, ABC):
         if revision is not None and revision != self._updated_at:
             self.update()
             self._updated_at = revision
-        return self._data.clone() if copy else self._data
+        return self._data.apply(large_copy) if copy else self._data
 
     def reset(self, env_ids: Ids = None) -> None:
         """Zero the data of some envs."""

@@ -12,7 +12,7 @@ import warp as wp
 from torch import Tensor
 
 from embodichain.lab.sim.assets import Articulation
-from embodichain.lab.sim.scene import GROUND, GROUND_ACTOR
+from embodichain.lab.sim.scene import GROUND, GROUND_ACTOR, mask_id_of
 from embodichain.utils.names import Patterns, lookup, match
 
 if TYPE_CHECKING:
@@ -69,12 +69,12 @@ def find_actors(sim: "SimulationManager", uid: str, links: Patterns | None) -> l
 def describe(sim: "SimulationManager", actor_id: int) -> ContactActorInfo:
     """Look an id up in the scene."""
     if actor_id == GROUND_ID and sim.cfg.ground:
-        return ContactActorInfo(actor_id, GROUND, None, -1, GROUND_ACTOR + 1)
+        return ContactActorInfo(actor_id, GROUND, None, -1, mask_id_of(GROUND_ACTOR))
     actor, env = divmod(actor_id - GROUND_ID, sim.num_envs)
     for asset in sim.assets.values():
         for link, body in asset.body_ids.items():
             if body == actor:
                 name = link if isinstance(asset, Articulation) else None
-                return ContactActorInfo(actor_id, asset.uid, name, env, actor + 1)
+                return ContactActorInfo(actor_id, asset.uid, name, env, mask_id_of(actor))
     reason = "it marks a counterpart that is no named actor" if actor_id == UNKNOWN_ID else "the scene has none such"
     raise ValueError(f"cannot describe actor id {actor_id}: {reason}")

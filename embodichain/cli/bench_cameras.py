@@ -1,0 +1,107 @@
+"""Timing cameras beside MuJoCo Warp's renderer, on the same model, poses and views."""
+
+import functools
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import mujoco
+import numpy as np
+import warp as wp
+
+from embodichain.cli import bench_scenes as scenes
+from embodichain.cli.bench_measure import Round, take_turns
+from embodichain.lab.sim.sensors import CameraCfg, StereoCameraCfg
+
+_PEER_ENVS = 16  # Its speed does not depend on the batch, and it is slow.
+_DEPTH_ALONE = {"enable_color": False, "enable_mask": False}
+
+
+@dataclass
+class Case:
+    """One row of the table."""
+
+    name: str
+    shot: Callable[[int], scenes.Shot]
+    size: tuple[int, int] = (64, 64)
+    num_envs: int = 256
+    options: dict[str, bool] = field(default_factory=dict)
+    eyes: int = 1
+
+
+def cases(robots: tuple[Path, ...]) -> Iterator[Case]:
+    """Each subject at two small sizes; then the rest, on the first robot if there is one."""
+    subjects: dict[str, Any] = {"24 primitives": scenes.primitives}
+    subjects |= {path.stem: functools.partial(scenes.robot, path) for path in robots}
+    for name, shot in subjects.items():
+        yield Case(name, shot)
+        yield Case(name, shot, (128, 128))
+    name, shot = list(subjects.items())[min(len(robots), 1)]
+    yield Case(f"{name}, depth alone", shot, options=_DEPTH_ALONE)
+    yield Case(f"{name}, stereo", shot, options={"enable_disparity": True}, eyes=2)
+    for path in robots:
+        yield Case(f"{path.stem}, close up", functools.partial(scenes.robot, path, close_up=True), num_envs=64)
+    yield Case("height field", scenes.height_field, num_envs=64)
+    yield Case(name, shot, (640, 480), 1)
+    yield Case(name, shot, (640, 480), 16)
+
+
+def time_case(case: Case, seconds: float, with_peer: bool) -> tuple[list[float], ...]:
+    """Each round's frames/s: ours, then the peer's if it is wanted. A stereo pair is one frame."""
+    shot = case.shot(case.num_envs)
+    kind = StereoCameraCfg if case.eyes == 2 else CameraCfg
+    with shot.sim as sim:
+        camera, subject = (
+            sim.add_sensor(kind.from_dict(shot.camera_fields(*case.size) | case.options)),
+            sim.assets["subject"],
+        )
+
+        def ours() -> float:
+            subject.set_qpos(subject.get_qpos())  # So that the kinematics and every image are computed again.
+            started = time.perf_counter()
+            camera.get_data()
+            return case.num_envs / (time.perf_counter() - started)
+
+        contenders = [ours, *([_peer(case, shot.sim, camera)] if with_peer else [])]
+        take_turns(contenders, 0, rounds=1)
+        return take_turns(contenders, seconds)
+
+
+def _peer(case: Case, sim: Any, camera: Any) -> Round:
+    import mujoco_warp
+
+    worlds = min(case.num_envs, max(_PEER_ENVS * 64 * 64 // (case.size[0] * case.size[1]), 1))
+    poses = camera.get_left_right_arena_pose() if case.eyes == 2 else [camera.get_arena_pose(to_matrix=True)]
+    spec = sim.world.scene.full_spec()
+    eyes = [spec.worldbody.add_camera(name=f"eye_{eye}", fovy=scenes.FIELD_OF_VIEW).name for eye in range(case.eyes)]
+    spec.option.disableflags |= mujoco.mjtDisableBit.mjDSBL_CONTACT
+    model = spec.compile()
+    with wp.ScopedDevice("cpu"):
+        peer_model, data = mujoco_warp.put_model(model), mujoco_warp.make_data(model, nworld=worlds)
+        data.qpos.numpy()[:] = sim.world.backend.state("qpos")[:worlds].numpy()
+        for stage in (mujoco_warp.kinematics, mujoco_warp.com_pos, mujoco_warp.camlight):
+            stage(peer_model, data)
+        for name, pose in zip(eyes, poses, strict=True):
+            data.cam_xpos.numpy()[:, model.camera(name).id] = pose[:worlds, :3, 3].numpy()
+            data.cam_xmat.numpy()[:, model.camera(name).id] = pose[:worlds, :3, :3].numpy()
+        cfg = camera.cfg
+        outputs = {"render_rgb": cfg.enable_color, "render_depth": cfg.enable_depth, "render_seg": cfg.enable_mask}
+        context = mujoco_warp.create_render_context(
+            model, worlds, case.size, cam_active=eyes, render_skybox=True, **outputs
+        )
+
+    def run() -> float:
+        with wp.ScopedDevice("cpu"):
+            started = time.perf_counter()
+            mujoco_warp.refit_bvh(peer_model, data, context)
+            mujoco_warp.render(peer_model, data, context)
+            return worlds / (time.perf_counter() - started)
+
+    run()
+    ours = camera.get_data()["depth"][:worlds].flatten(1).numpy()
+    theirs = context.depth_data.numpy()[:, : ours.shape[1]]
+    if np.isclose(ours, theirs, rtol=0.01)[ours > 0].mean() < 0.95:
+        raise RuntimeError(f"MuJoCo Warp does not see what we see in {case.name!r}, so the times would not compare")
+    return run

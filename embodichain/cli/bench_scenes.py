@@ -1,0 +1,95 @@
+"""The scenes that cameras are timed on. Each env has a pose of its own, and the camera has a 45 degree view."""
+
+import math
+import tempfile
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+
+import mujoco
+import numpy as np
+
+from embodichain.lab.sim import SimulationManager, SimulationManagerCfg
+from embodichain.lab.sim.cfg import ArticulationCfg
+from embodichain.lab.sim.sensors import CameraCfg
+
+FIELD_OF_VIEW = 45.0
+
+_PRIMITIVES = ("sphere", "box", "capsule", "cylinder", "ellipsoid")
+
+
+@dataclass
+class Shot:
+    """A simulation, and where to look at it from."""
+
+    sim: SimulationManager
+    eye: np.ndarray
+    target: np.ndarray
+    parent: str | None = None
+
+    def camera_fields(self, width: int, height: int) -> dict[str, object]:
+        """The fields of a `CameraCfg` for this view."""
+        focal = height / 2 / math.tan(math.radians(FIELD_OF_VIEW / 2))
+        extrinsics = CameraCfg.ExtrinsicsCfg(parent=self.parent, eye=tuple(self.eye), target=tuple(self.target))
+        return {
+            "width": width,
+            "height": height,
+            "intrinsics": (focal, focal, width / 2, height / 2),
+            "extrinsics": extrinsics,
+        }
+
+
+def primitives(num_envs: int) -> Shot:
+    """24 coloured solids that turn on hinges, over the textured ground."""
+    rng, bodies = np.random.default_rng(0), ""
+    for index in range(24):
+        size, rgb = (" ".join(f"{x:.3f}" for x in rng.uniform(*span, 3)) for span in ((0.08, 0.16), (0.2, 1)))
+        bodies += f"""<body pos="{index % 6 * 0.45 - 1.1} {index // 6 * 0.45 - 0.7} 0.3"><joint axis="1 0.5 0"/>
+            <geom type="{_PRIMITIVES[index % 5]}" size="{size}" pos="0 0 .1" rgba="{rgb} 1" contype="0"/></body>"""
+    return Shot(_from_text(f"<worldbody>{bodies}</worldbody>", num_envs), np.array([0, -3, 1.7]), np.array([0, 0, 0.3]))
+
+
+def height_field(num_envs: int) -> Shot:
+    """Hills of 256 x 256 points that fill the view, from a camera that turns on a mast."""
+    x, y = np.meshgrid(*[np.linspace(0, 12, 256)] * 2)
+    elevation = " ".join(f"{z:.3f}" for z in (np.sin(2 * x) * np.cos(3 * y) + 0.3 * np.sin(7 * x + 5 * y)).flat)
+    text = f"""<asset><hfield name="hills" nrow="256" ncol="256" size="6 6 0.4 0.1" elevation="{elevation}"/>
+        <texture name="t" type="2d" builtin="checker" width="64" height="64"/>
+        <material name="m" texture="t" texrepeat="12 12"/></asset>
+        <worldbody><geom type="hfield" hfield="hills" material="m"/>
+        <body name="mast" pos="0 0 2"><joint/><geom size="0.01" group="3"/></body></worldbody>"""
+    return Shot(_from_text(text, num_envs), np.zeros(3), np.array([1, 0, -0.8]), "mast")
+
+
+def robot(path: Path, num_envs: int, close_up: bool = False) -> Shot:
+    """A robot's file, from just far enough to hold it whole; or so near that its largest mesh fills the view."""
+    sim = _from_file(path, num_envs)
+    model, data = sim.mj_model, mujoco.MjData(sim.mj_model)
+    mujoco.mj_resetDataKeyframe(model, data, 0)
+    mujoco.mj_kinematics(model, data)
+    seen = np.flatnonzero((model.geom_group < 3) & (model.geom_bodyid > 0))
+    side = np.array([0.8, -0.5, 0.33])
+    if close_up:
+        geom = seen[np.argmax(model.geom_aabb[seen, 3:].prod(1))]
+        centre, link = model.geom_pos[geom], model.body(model.geom_bodyid[geom]).name
+        return Shot(sim, centre + side * 0.8 * model.geom_rbound[geom], centre, link)
+    reach = (np.abs(data.geom_xmat[seen].reshape(-1, 3, 3)) @ model.geom_aabb[seen, 3:, None])[..., 0]
+    low, high = (data.geom_xpos[seen] - reach).min(0), (data.geom_xpos[seen] + reach).max(0)
+    distance = 0.55 * (high - low).max() / math.tan(math.radians(FIELD_OF_VIEW / 2))
+    return Shot(sim, (low + high) / 2 + side * distance, (low + high) / 2)
+
+
+def _from_text(sections: str, num_envs: int) -> SimulationManager:
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder) / "scene.xml").write_text(f"<mujoco>{sections}</mujoco>")
+        return _from_file(path, num_envs, spread=3.0)
+
+
+def _from_file(path: Path, num_envs: int, spread: float = 0.4) -> SimulationManager:
+    sim = SimulationManager(SimulationManagerCfg(num_envs=num_envs))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # They are about physics, and nothing is stepped.
+        asset = sim.add_articulation(ArticulationCfg(uid="subject", fpath=str(path)))
+    offsets = np.random.default_rng(1).uniform(-spread, spread, (num_envs, len(asset.joint_names)))
+    asset.set_qpos(asset.default_qpos + asset.default_qpos.new_tensor(offsets))
+    return sim

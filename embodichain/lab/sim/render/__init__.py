@@ -1,0 +1,6 @@
+"""The ray caster: geometry and poses in, images out. It needs no GPU and no OpenGL."""
+
+from embodichain.lab.sim.render.geometry import check_drawable
+from embodichain.lab.sim.render.renderer import IMAGE_LAYOUT, Renderer, Views
+
+__all__ = ["IMAGE_LAYOUT", "Renderer", "Views", "check_drawable"]

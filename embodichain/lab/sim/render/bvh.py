@@ -1,0 +1,200 @@
+"""A four-wide bounding volume hierarchy over triangles, built by the surface area heuristic.
+
+Nodes and leaves keep their four entries side by side, so that each test compiles to vector instructions.
+"""
+
+import numpy as np
+import warp as wp
+
+wp.set_module_options({"enable_backward": False})
+
+WIDTH = 4
+STACK_SIZE = 256
+"""Enough for any traversal: a level adds at most three entries, and deep levels split by count."""
+
+_BINS = 16
+_SPLIT_BY_COUNT_BELOW_DEPTH = 48
+_HUGE = 1e30
+
+
+@wp.struct
+class Node:
+    """Four boxes, a row per axis. A child is a node's index, or -1 less a leaf's. An unused box has no inside."""
+
+    centre: wp.types.matrix((3, 4), float)  # type: ignore[valid-type]
+    half: wp.types.matrix((3, 4), float)  # type: ignore[valid-type]
+    child: wp.vec4i
+    padding: wp.vec4i  # To two cache lines.
+
+
+@wp.struct
+class Leaf:
+    """The corners of four triangles, a row per axis."""
+
+    a: wp.types.matrix((3, 4), float)  # type: ignore[valid-type]
+    b: wp.types.matrix((3, 4), float)  # type: ignore[valid-type]
+    c: wp.types.matrix((3, 4), float)  # type: ignore[valid-type]
+
+
+@wp.struct
+class _Box:
+    low: wp.vec3
+    high: wp.vec3
+
+
+@wp.func
+def _empty() -> _Box:
+    return _Box(wp.vec3(_HUGE), wp.vec3(-_HUGE))
+
+
+@wp.func
+def _union(first: _Box, second: _Box) -> _Box:
+    return _Box(wp.min(first.low, second.low), wp.max(first.high, second.high))
+
+
+@wp.func
+def _cost(box: _Box, count: int) -> float:
+    size = box.high - box.low
+    return (size[0] * size[1] + size[1] * size[2] + size[2] * size[0]) * float((count + WIDTH - 1) // WIDTH)
+
+
+@wp.func
+def _bounds(boxes: wp.array[_Box], first: int, end: int) -> _Box:
+    box = _empty()
+    for index in range(first, end):
+        box = _union(box, boxes[index])
+    return box
+
+
+@wp.func
+def _bin_of(box: _Box, axis: int, span: _Box) -> int:
+    share = (box.low[axis] + box.high[axis] - span.low[axis]) / (span.high[axis] - span.low[axis])
+    return wp.clamp(int(share * float(_BINS)), 0, _BINS - 1)
+
+
+@wp.func
+def _split(
+    boxes: wp.array[_Box], order: wp.array[int], first: int, end: int, bins: wp.array[_Box], counts: wp.array[int]
+) -> int:
+    """Partition a range at its cheapest plane, and return where the second part begins."""
+    span = _empty()
+    for index in range(first, end):
+        twice_centre = boxes[index].low + boxes[index].high
+        span = _union(span, _Box(twice_centre, twice_centre))
+    costs_above = wp.types.vector(0.0, length=_BINS)
+    best_cost, best_axis, best_bin = wp.float32(_HUGE), wp.int32(-1), wp.int32(0)
+    for axis in range(3):
+        if span.high[axis] > span.low[axis]:
+            for slot in range(bins.shape[0]):
+                bins[slot] = _empty()
+                counts[slot] = 0
+            for index in range(first, end):
+                own = _bin_of(boxes[index], axis, span)
+                bins[own] = _union(bins[own], boxes[index])
+                counts[own] = counts[own] + 1
+            side, count = _empty(), wp.int32(0)
+            for above in range(bins.shape[0] - 1, 0, -1):
+                side = _union(side, bins[above])
+                count += counts[above]
+                costs_above[above] = _cost(side, count)
+            side, count = _empty(), wp.int32(0)
+            for below in range(bins.shape[0] - 1):
+                side = _union(side, bins[below])
+                count += counts[below]
+                cost = _cost(side, count) + costs_above[below + 1]
+                if cost < best_cost:
+                    best_cost, best_axis, best_bin = cost, axis, below
+    if best_axis < 0:
+        return (first + end) // 2
+    middle = first
+    for index in range(first, end):
+        box = boxes[index]  # On lines of their own: unpacked from a tuple, they would be references.
+        triangle = order[index]
+        if _bin_of(box, best_axis, span) <= best_bin:
+            boxes[index] = boxes[middle]
+            order[index] = order[middle]
+            boxes[middle] = box
+            order[middle] = triangle
+            middle += 1
+    return middle
+
+
+@wp.kernel
+def _build(
+    boxes: wp.array[_Box],
+    order: wp.array[int],
+    bins: wp.array[_Box],
+    counts: wp.array[int],
+    pending: wp.array[wp.vec4i],
+    nodes: wp.array[Node],
+    leaves: wp.array2d[int],
+    totals: wp.array[int],
+) -> None:
+    pending[0] = wp.vec4i(0, 0, boxes.shape[0], 0)  # A node, its range of triangles, and its depth.
+    waiting, node_count, leaf_count = wp.int32(1), wp.int32(1), wp.int32(0)
+    while waiting > 0:
+        waiting -= 1
+        task = pending[waiting]
+        firsts, ends = wp.vec4i(task[1], 0, 0, 0), wp.vec4i(task[2], 0, 0, 0)
+        for new in range(1, leaves.shape[1]):
+            chosen, largest = wp.int32(-1), wp.float32(-1.0)
+            for part in range(new):
+                size = ends[part] - firsts[part]
+                cost = _cost(_bounds(boxes, firsts[part], ends[part]), size)
+                if size > WIDTH and cost > largest:
+                    chosen, largest = part, cost
+            if chosen >= 0:
+                middle = (firsts[chosen] + ends[chosen]) // 2
+                if task[3] < _SPLIT_BY_COUNT_BELOW_DEPTH:
+                    middle = _split(boxes, order, firsts[chosen], ends[chosen], bins, counts)
+                firsts[new] = middle
+                ends[new] = ends[chosen]
+                ends[chosen] = middle
+        node = Node()
+        for part in range(WIDTH):
+            first, end = firsts[part], ends[part]
+            box = _bounds(boxes, first, end)
+            margin = 1e-6 * wp.length(wp.max(wp.abs(box.low), wp.abs(box.high)))  # Over rounding in ray tests.
+            for axis in range(3):
+                node.centre[axis, part] = wp.where(end > first, (box.high[axis] + box.low[axis]) * 0.5, 0.0)
+                node.half[axis, part] = wp.where(end > first, (box.high[axis] - box.low[axis]) * 0.5 + margin, -1e9)
+            if end - first > WIDTH:
+                node.child[part] = node_count
+                pending[waiting] = wp.vec4i(node_count, first, end, task[3] + 1)
+                node_count += 1
+                waiting += 1
+            elif end > first:
+                node.child[part] = -1 - leaf_count
+                for lane in range(WIDTH):
+                    leaves[leaf_count, lane] = order[wp.min(first + lane, end - 1)]
+                leaf_count += 1
+        nodes[task[0]] = node
+    totals[0] = node_count
+    totals[1] = leaf_count
+
+
+def build(corners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For triangles (T, 3, 3): the `Node` records, root first, and each leaf's triangles (leaves, 4).
+
+    A leaf with fewer triangles repeats its last one.
+    """
+    count = len(corners)
+    boxes = np.stack([corners.min(1), corners.max(1)], 1).astype(np.float32).reshape(count, 6)
+    nodes, leaves, totals = (
+        np.empty(count, Node.numpy_dtype()),
+        np.empty((count, WIDTH), np.int32),
+        np.zeros(2, np.int32),
+    )  # type: ignore[attr-defined]
+    order = np.arange(count, dtype=np.int32)
+    arguments = [
+        wp.array(ptr=boxes.ctypes.data, dtype=_Box, shape=count, device="cpu"),
+        order,
+        wp.empty(_BINS, dtype=_Box, device="cpu"),
+        np.empty(_BINS, np.int32),
+        wp.empty(STACK_SIZE, dtype=wp.vec4i, device="cpu"),
+        wp.array(ptr=nodes.ctypes.data, dtype=Node, shape=count, device="cpu"),
+        leaves,
+        totals,
+    ]
+    wp.launch(_build, 1, arguments, device="cpu")
+    return nodes[: totals[0]].copy(), leaves[: totals[1]].copy()

@@ -1,0 +1,104 @@
+"""A model's lights, and where they are in one view."""
+
+from typing import Any
+
+import mujoco
+import numpy as np
+import warp as wp
+from mujoco import mjtCamLight, mjtLightType
+
+wp.set_module_options({"enable_backward": False})
+
+ON_CAMERA, ON_BODY, FOLLOWING = range(3)
+
+
+@wp.struct
+class Light:
+    """`anchor` and `target` are ranges of bodies, which stand for their centre of mass; an empty one for its first.
+
+    In a view, `position` and `direction` are in the camera's frame.
+    """
+
+    position: wp.vec3
+    direction: wp.vec3
+    diffuse: wp.vec3
+    specular: wp.vec3
+    attenuation: wp.vec3
+    least_cosine: float
+    exponent: float
+    is_directional: wp.bool
+    casts_shadow: wp.bool
+    mount: int
+    anchor: wp.vec2i
+    target: wp.vec2i
+
+
+def light_records(model: mujoco.MjModel) -> tuple[list[dict[str, Any]], np.ndarray]:
+    """The fields of each `Light` that is on, the headlight among them, and the ambient colour."""
+    active = np.flatnonzero(model.light_active & (model.light_type != mjtLightType.mjLIGHT_IMAGE))
+    lights, ambient = [_light(model, index) for index in active], model.light_ambient[active].sum(0)
+    if (head := model.vis.headlight).active:
+        beam = {"direction": (0, 0, 1), "is_directional": True, "mount": ON_CAMERA, "target": (-1, -1)}
+        lights.append(beam | {"diffuse": head.diffuse, "specular": head.specular})
+        ambient += head.ambient
+    return lights, ambient
+
+
+def _light(model: mujoco.MjModel, index: int) -> dict[str, Any]:
+    mode, body, target = (
+        mjtCamLight(model.light_mode[index]),
+        model.light_bodyid[index],
+        model.light_targetbodyid[index],
+    )
+    is_spot = model.light_type[index] == mjtLightType.mjLIGHT_SPOT
+    is_aimed = target >= 0 and mode in (mjtCamLight.mjCAMLIGHT_TARGETBODY, mjtCamLight.mjCAMLIGHT_TARGETBODYCOM)
+    offsets = {mjtCamLight.mjCAMLIGHT_TRACK: model.light_pos0, mjtCamLight.mjCAMLIGHT_TRACKCOM: model.light_poscom0}
+    return {
+        "position": offsets.get(mode, model.light_pos)[index],
+        "direction": (model.light_dir0 if mode in offsets else model.light_dir)[index],
+        "diffuse": model.light_diffuse[index],
+        "specular": model.light_specular[index],
+        "attenuation": model.light_attenuation[index],
+        "least_cosine": np.cos(np.radians(model.light_cutoff[index])) if is_spot else -2,
+        "exponent": model.light_exponent[index] * is_spot,
+        "is_directional": model.light_type[index] == mjtLightType.mjLIGHT_DIRECTIONAL,
+        "casts_shadow": model.light_castshadow[index],
+        "mount": FOLLOWING if mode in offsets else ON_BODY,
+        "anchor": _bodies(model, body, mode == mjtCamLight.mjCAMLIGHT_TRACKCOM),
+        "target": _bodies(model, target, mode == mjtCamLight.mjCAMLIGHT_TARGETBODYCOM) if is_aimed else (-1, -1),
+    }
+
+
+def _bodies(model: mujoco.MjModel, body: int, whole_subtree: bool) -> tuple[int, int]:
+    end = body + 1
+    while end < model.nbody and model.body_parentid[end] >= body:
+        end += 1
+    return body, end if whole_subtree and model.body_subtreemass[body] > 0 else body
+
+
+@wp.func
+def _centre(bodies: wp.vec2i, poses: wp.array[wp.transform], masses: wp.array[wp.vec4]) -> wp.vec3:
+    if bodies[1] == bodies[0]:
+        return wp.transform_get_translation(poses[bodies[0]])
+    moment, total = wp.vec3(), wp.float32(0.0)
+    for body in range(bodies[0], bodies[1]):
+        own = masses[body]
+        moment += wp.transform_point(poses[body], wp.vec3(own[0], own[1], own[2])) * own[3]
+        total += own[3]
+    return moment / total
+
+
+@wp.func
+def in_view(light: Light, to_camera: wp.transform, poses: wp.array[wp.transform], masses: wp.array[wp.vec4]) -> Light:
+    """A light with its position and direction in the camera's frame, given the poses of an env's bodies."""
+    if light.mount == ON_CAMERA:
+        return light
+    position, direction = light.position + _centre(light.anchor, poses, masses), wp.vec3(light.direction)
+    if light.mount == ON_BODY:
+        position = wp.transform_point(poses[light.anchor[0]], light.position)
+        direction = wp.transform_vector(poses[light.anchor[0]], light.direction)
+    if light.target[0] >= 0:
+        direction = _centre(light.target, poses, masses) - position
+    light.position = wp.transform_point(to_camera, position)
+    light.direction = wp.normalize(wp.transform_vector(to_camera, direction))
+    return light

@@ -1,0 +1,140 @@
+"""Drawing batches of images on every core."""
+
+import math
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import dataclass, replace
+from typing import Any
+
+import mujoco
+import numpy as np
+import torch
+import warp as wp
+from torch import Tensor
+
+from embodichain.lab.sim.render.bvh import STACK_SIZE
+from embodichain.lab.sim.render.geometry import load_geometry
+from embodichain.lab.sim.render.lights import Light
+from embodichain.lab.sim.render.pixels import Images, draw_bands
+from embodichain.lab.sim.render.triangles import Pending
+from embodichain.lab.sim.render.view import Hit, Placement, View
+from embodichain.lab.sim.render.visibility import Patch
+from embodichain.utils.kernels import Launcher, warp_device
+
+IMAGE_LAYOUT = {
+    "color": ((4,), torch.uint8),
+    "depth": ((), torch.float32),
+    "mask": ((), torch.int32),
+    "normal": ((3,), torch.float32),
+    "position": ((3,), torch.float32),
+    "disparity": ((), torch.float32),
+}
+"""Each kind of image, with the shape and the dtype of a pixel."""
+
+_BAND_PIXELS = 2**15  # A band's hits stay in the core's own cache.
+_PIXELS_WORTH_A_THREAD = 2**12
+_TURNS_PER_THREAD = 8
+
+
+@dataclass
+class Views:
+    """One camera in each of B envs."""
+
+    body_poses: Tensor
+    """(B, bodies, 7) in the arena frame."""
+    poses: Tensor
+    """(B, 7): the camera in the arena frame, in optical axes."""
+    intrinsics: Tensor
+    """(B, 4): fx, fy, cx, cy."""
+    near: float
+    far: float
+    shadows: bool = False
+    antialias: bool = False
+    other_eyes: Tensor | None = None
+    """For disparity, (B, 2, 4): it takes a point (x, y, z, 1) of this camera to (u * depth, depth) in the other eye."""
+
+    def of_env(self, env: int) -> "Views":
+        """One env's view, as a batch of one."""
+        return replace(self, **{name: x[env : env + 1] for name, x in vars(self).items() if isinstance(x, Tensor)})
+
+
+class Renderer:
+    """Draws one model. Its geometry is loaded once, for every env and camera."""
+
+    def __init__(self, model: mujoco.MjModel, mask_ids: np.ndarray, device: torch.device, threads: int) -> None:
+        """`mask_ids` has what the mask shows for each of the model's geoms."""
+        warp_device(device)
+        self._pool = ThreadPoolExecutor(threads, "embodichain-render")
+        self._geometry = load_geometry(model, mask_ids, device, self._pool)
+        self._workers = [_Worker(self._geometry, device) for _ in range(threads)]
+
+    def draw(self, views: Views, env_ids: np.ndarray, images: Mapping[str, Tensor]) -> None:
+        """Fill the rows `env_ids` of contiguous `images`, each (B, H, W, ...) as in IMAGE_LAYOUT."""
+        if not len(env_ids) or not images:
+            return
+        height, width = next(iter(images.values())).shape[1:3]
+        # Bands depend on the size alone, so that a pixel's value does not depend on the batch or the threads.
+        rows = math.ceil(height / math.ceil(height * width / _BAND_PIXELS))
+        firsts = np.arange(0, height, rows)
+        bands = np.empty((len(env_ids), len(firsts), 3), np.int32)
+        bands[..., 0], bands[..., 1], bands[..., 2] = env_ids[:, None], firsts, np.minimum(rows, height - firsts)
+        bands = bands.reshape(-1, 3)
+
+        target = Images()
+        for name, image in images.items():
+            setattr(target, name, wp.from_torch(image, Images.vars[name].type.dtype))  # type: ignore[attr-defined]
+        threads = min(len(self._workers), len(bands), math.ceil(len(env_ids) * height * width / _PIXELS_WORTH_A_THREAD))
+        size = math.ceil(len(bands) / (threads * _TURNS_PER_THREAD)) if threads > 1 else len(bands)
+        turns = iter(torch.from_numpy(bands).split(size))
+        for worker in self._workers[:threads]:
+            worker.prepare(views, target, rows, width)
+        helpers = [self._pool.submit(worker.take, turns) for worker in self._workers[1:threads]]
+        try:
+            self._workers[0].take(turns)
+        finally:
+            list(turns)  # After an interruption, leave the helpers nothing more to take.
+            wait(helpers)
+        for helper in helpers:
+            helper.result()
+
+    def close(self) -> None:
+        """Stop the threads. Whoever still draws then does so alone."""
+        self._pool.shutdown()
+        del self._workers[1:]
+
+
+class _Worker:
+    """One thread's launch, and its memory."""
+
+    def __init__(self, geometry: Any, device: torch.device) -> None:
+        self._device = warp_device(device)
+        view, geoms = View(), len(geometry.shapes)
+        view.placements = wp.empty(geoms, dtype=Placement, device=self._device)
+        view.lights = wp.empty(len(geometry.lights), dtype=Light, device=self._device)
+        view.stack = wp.empty(STACK_SIZE, dtype=Pending, device=self._device)
+        patches = wp.empty(geoms + STACK_SIZE, dtype=Patch, device=self._device)
+        self._launch = Launcher(draw_bands, device, geometry=geometry, view=view, patches=patches)
+        self._bands: dict[tuple[int, int], tuple[Any, Any]] = {}
+        self._no_eyes = torch.zeros(0, 2, 4, dtype=torch.float32, device=device)
+
+    def prepare(self, views: Views, images: Any, rows: int, width: int) -> None:
+        if (rows, width) not in self._bands:
+            hits, sums = (wp.empty((rows, width), dtype=dtype, device=self._device) for dtype in (Hit, wp.vec3))
+            self._bands[rows, width] = hits, sums
+        hits, sums = self._bands[rows, width]
+        self._launch.bind(
+            hits=hits,
+            sums=sums,
+            poses=views.body_poses,
+            cameras=views.poses,
+            intrinsics=views.intrinsics,
+            other_eyes=self._no_eyes if views.other_eyes is None else views.other_eyes,
+            clip=wp.vec2(views.near, views.far),
+            shadows=views.shadows,
+            antialias=views.antialias,
+            images=images,
+        )
+
+    def take(self, turns: Any) -> None:
+        for bands in turns:
+            self._launch(len(bands), bands=bands)

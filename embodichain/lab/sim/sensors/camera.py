@@ -1,0 +1,231 @@
+"""The camera. B is the number of envs, N the number in `env_ids`, and H and W the image's size."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from embodichain.lab.sim.render import IMAGE_LAYOUT, Views, check_drawable
+from embodichain.lab.sim.sensors.attachment import resolve_parent_nodes
+from embodichain.lab.sim.sensors.base import BaseSensor, register_sensor
+from embodichain.lab.sim.sensors.camera_cfg import CameraCfg
+from embodichain.lab.sim.sensors.intrinsics import checked_intrinsics, intrinsic_matrices
+from embodichain.lab.sim.sensors.mount import Mount
+from embodichain.utils.memory import check_fits, large_zeros
+from embodichain.utils.rotations import as_pose_vectors, look_at_pose, pose_to_matrix, swap_camera_axes
+from embodichain.utils.tensors import Ids, Index, as_tensor, checked_values, count, fill
+
+if TYPE_CHECKING:
+    from embodichain.lab.sim.manager import SimulationManager
+
+_GROUP_IDS = itertools.count()
+_SETS_OF_IMAGES = 3  # The camera's own, the one that it hands out, and the one that its caller still holds.
+
+
+@register_sensor("Camera", CameraCfg)
+class Camera(BaseSensor):
+    """Draws the present state when it is read, and only in the envs that have changed.
+
+    Its data has the enabled ones of: `color` (B, H, W, 4) uint8; `depth` (B, H, W), in metres along the
+    optical axis; `mask` (B, H, W) int32, as in `sim.mask_labels`; `normal` and `position` (B, H, W, 3),
+    in the arena frame. Where a pixel sees nothing, `color` is the sky and the others are 0.
+
+    Poses are in OpenGL axes: the camera looks along -Z, with +Y up.
+    """
+
+    cfg: CameraCfg
+    _scalar_shape: tuple[int, ...] = ()
+
+    def __init__(self, config: CameraCfg, device: torch.device | str = "cpu", *, owner: "SimulationManager") -> None:
+        """A config's parent takes effect through `attach_to_parent_nodes`, which `sim.add_sensor` calls."""
+        self.sim = owner
+        super().__init__(owner.checked_cfg(config, CameraCfg), owner.device)
+        if self.is_observed:
+            self._check_memory()
+        for part in owner.world.scene.parts:
+            check_drawable(part.model)
+        with torch.inference_mode(False):
+            self._initial_pose = self.cfg.initial_pose().to(self.device)
+            self._mount = Mount(owner, self._initial_pose, self.cfg.extrinsics.turns_with_parent)
+            offsets, lenses = zip(*self._eyes(), strict=True)
+            self._eye_offsets = [swap_camera_axes(offset)[None].to(self.device) for offset in offsets]
+            self._intrinsics = self._initial_pose.new_tensor(lenses)[:, None].repeat(1, self.num_instances, 1)
+            self._is_stale = torch.ones(self.num_instances, dtype=torch.bool, device=self.device)
+        self._group_id = next(_GROUP_IDS)
+        self._images: dict[str, Tensor] = {}
+        self._drawn: tuple[object, int] = None, -1
+        owner.hold_sensor(self)
+
+    @property
+    def group_id(self) -> int:
+        """An integer that no other camera has."""
+        return self._group_id
+
+    @property
+    def is_attached(self) -> bool:
+        """Whether the camera has a parent in each env."""
+        return self._mount.is_attached
+
+    @property
+    def is_observed(self) -> bool:
+        return self.cfg.visualization_role == "sensor"
+
+    def on_added(self) -> None:
+        if (parent := self.cfg.extrinsics.parent) is not None:
+            self.attach_to_parent_nodes(resolve_parent_nodes(parent, self.sim.assets, self.num_instances))
+
+    def check_asset(self, model: Any) -> None:
+        check_drawable(model)
+
+    def attach_to_parent_nodes(self, parent_nodes: Sequence[object]) -> None:
+        """Mount the camera, at its configured pose, on one node per env from `resolve_parent_nodes`.
+
+        Raises:
+            RuntimeError: If there is not one node for each env.
+            ValueError: If a node is missing.
+        """
+        self._checked_revision()
+        self._mount.attach(parent_nodes)
+        if self.cfg.extrinsics.parent is None:  # As it now has one, its pos and quat are in OpenGL axes.
+            self._initial_pose.copy_(self.cfg.initial_pose(is_mounted=True))
+        self.reset()
+
+    def get_local_pose(self, to_matrix: bool = False) -> Tensor:
+        """The pose in the parent's frame, or in the arena's without a parent: (B, 7) or (B, 4, 4)."""
+        self._checked_revision()
+        return pose_to_matrix(self._mount.local) if to_matrix else self._mount.local.clone()
+
+    def get_arena_pose(self, to_matrix: bool = False) -> Tensor:
+        """The pose in the arena frame: (B, 7) or (B, 4, 4)."""
+        pose = self._pose_at(self._initial_pose.new_tensor([[0, 0, 0, 0, 0, 0, 1]]))
+        return pose_to_matrix(pose) if to_matrix else pose
+
+    def set_local_pose(self, pose: Tensor, env_ids: Ids = None) -> None:
+        """Set what `get_local_pose` returns, from (N, 7) or (N, 4, 4)."""
+        envs = self._envs(env_ids)
+        pose = self._rows("pose", as_pose_vectors(as_tensor(pose, self.device, torch.float32)), envs, 7)
+        length = pose[:, 3:].norm(dim=1, keepdim=True)
+        if not (pose.isfinite().all() and (length > 1e-6).all()):
+            raise ValueError("a pose must be finite, with a quaternion that is not zero")
+        # A quaternion of unit length keeps its bits, so that setting a pose that was read changes no pixel.
+        quat = pose[:, 3:] / length.where((length - 1).abs() > 1e-6, 1)
+        self._touch(envs)
+        self._mount.local[envs] = torch.cat([pose[:, :3], quat], 1)
+
+    def look_at(self, eye: Tensor, target: Tensor, up: Tensor | None = None, env_ids: Ids = None) -> None:
+        """Look from `eye` at `target`, each (N, 3) in the parent's frame. `up` is +Z by default."""
+        envs = self._envs(env_ids)
+        points = {"eye": eye, "target": target, "up": (0.0, 0.0, 1.0) if up is None else up}
+        self.set_local_pose(
+            look_at_pose(*(self._rows(name, x, envs, 3).double() for name, x in points.items())), env_ids
+        )
+
+    def get_intrinsics(self) -> Any:
+        """The camera matrices (B, 3, 3)."""
+        self._checked_revision()
+        return intrinsic_matrices(self._intrinsics[0])
+
+    def set_intrinsics(self, intrinsics: Tensor, env_ids: Ids = None) -> None:
+        """Set (fx, fy, cx, cy) or a camera matrix: one for all the envs, or (N, 4) or (N, 3, 3)."""
+        self._set_lenses([intrinsics], env_ids)
+
+    def get_opencv_calibration(self) -> Any:
+        """OpenCV's camera matrices (B, 3, 3), with pixel centres at whole numbers, and optical-axes poses (B, 4, 4)."""
+        return self._opencv_calibration(0)
+
+    def update(self, **kwargs: Any) -> None:
+        """Draw the envs whose world or camera has changed since they were last drawn."""
+        revision, world = self._checked_revision(), self.sim.world
+        views = self._views()
+        if not self._images:
+            self._allocate()
+        scene, drawn_revision = self._drawn
+        is_stale = self._is_stale | (world.changed_at > (drawn_revision if scene is world.scene else -1))
+        env_ids = is_stale.numpy(force=True).nonzero()[0]
+        for eye, own in enumerate(views):
+            images = {key.removesuffix("_right"): x for key, x in self._images.items() if key.endswith("_right") == eye}
+            self.sim.renderer.draw(own, env_ids, images)
+        self._is_stale.zero_()
+        self._drawn, self._updated_at = (world.scene, world.revision), revision
+
+    def capture(self) -> Callable[[int], np.ndarray]:
+        """A function that draws one env's RGB image (H, W, 3), as things are now, whenever it is called."""
+        views, renderer, size = self._views()[0], self.sim.renderer, (1, self.cfg.height, self.cfg.width, 4)
+        views.body_poses, views.intrinsics = views.body_poses.clone(), views.intrinsics.clone()
+
+        def draw(env: int) -> np.ndarray:
+            image = torch.empty(size, dtype=torch.uint8, device=self.device)
+            renderer.draw(views.of_env(env), np.zeros(1, int), {"color": image})
+            return np.ascontiguousarray(image.numpy(force=True)[0, ..., :3])
+
+        return draw
+
+    def reset(self, env_ids: Ids = None) -> None:
+        """Restore the configured pose in some envs. The intrinsics stay."""
+        envs = self._envs(env_ids)
+        self._touch(envs)
+        self._mount.local[envs] = self._initial_pose
+
+    def destroy(self) -> None:
+        """Leave the manager, and free the images."""
+        super().destroy()
+        self._images.clear()
+        self._data.clear()
+
+    def _eyes(self) -> list[tuple[Tensor, tuple[float, ...]]]:
+        """Each eye's pose (7,) from the camera, in OpenGL axes, and its configured intrinsics."""
+        return [(torch.tensor([0, 0, 0, 0, 0, 0, 1], dtype=torch.float32), self.cfg.get_intrinsics())]
+
+    def _views(self) -> list[Views]:
+        cfg, poses = self.cfg, [self._pose_at(offset) for offset in self._eye_offsets]
+        bodies, options = self.sim.world.backend.frames()[0], (cfg.enable_shadows, cfg.enable_antialiasing)
+        return [
+            Views(bodies, pose, self._intrinsics[eye], cfg.near, cfg.far, *options) for eye, pose in enumerate(poses)
+        ]
+
+    def _pose_at(self, offset: Tensor) -> Tensor:
+        self._checked_revision()
+        if self.cfg.extrinsics.parent is not None and not self.is_attached:
+            raise RuntimeError(f"camera {self.uid!r} has a parent: call attach_to_parent_nodes before reading it")
+        return self._mount.arena_pose(offset)
+
+    def _opencv_calibration(self, eye: int) -> tuple[Tensor, Tensor]:
+        lens = self._intrinsics[eye] - self._intrinsics.new_tensor([0, 0, 0.5, 0.5])
+        return intrinsic_matrices(lens), pose_to_matrix(self._pose_at(self._eye_offsets[eye]))
+
+    def _set_lenses(self, per_eye: list[Any], env_ids: Ids) -> None:
+        envs = self._envs(env_ids)
+        lenses = [self._rows("intrinsics", checked_intrinsics(lens, self.device), envs, 4) for lens in per_eye]
+        self._touch(envs)
+        self._intrinsics[:, envs] = torch.stack(lenses)
+
+    def _rows(self, name: str, values: Any, envs: Index, width: int) -> Tensor:
+        return checked_values(name, values, (count(envs, self.num_instances), width), self._initial_pose)
+
+    def _touch(self, envs: Index) -> None:
+        self._checked_revision()
+        fill(self._is_stale, envs, True)
+        self._updated_at = None
+
+    def _layout(self) -> dict[str, tuple[tuple[int, ...], torch.dtype]]:
+        size = self.num_instances, self.cfg.height, self.cfg.width
+        pixels = {key: IMAGE_LAYOUT[key.removesuffix("_right")] for key in self.cfg.get_data_types()}
+        return {key: ((*size, *shape), dtype) for key, (shape, dtype) in pixels.items()}
+
+    def _check_memory(self) -> None:
+        size = sum(math.prod(shape) * dtype.itemsize for shape, dtype in self._layout().values())
+        what = f"camera {self.uid!r}, with {self.num_instances} envs of {self.cfg.width}x{self.cfg.height} pixels,"
+        check_fits(_SETS_OF_IMAGES * size, what)
+
+    def _allocate(self) -> None:
+        self._check_memory()
+        with torch.inference_mode(False):
+            self._images = {
+                key: large_zeros(shape, dtype, self.device) for key, (shape, dtype) in self._layout().items()
+            }
+            for key, image in self._images.items():
+                self._data[key] = image.view(*image.shape[:3], *image.shape[3:] or self._scalar_shape)

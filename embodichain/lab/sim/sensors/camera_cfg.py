@@ -1,0 +1,131 @@
+"""Configs of cameras. OpenGL axes look along -Z with +Y up; optical axes look along +Z with +Y down."""
+
+import enum
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from embodichain.lab.sim.scene.part import configured_pose
+from embodichain.lab.sim.sensors.base import SensorCfg
+from embodichain.utils import ConfigError, configclass
+from embodichain.utils.field_types import Count, Positive, Vec3
+from embodichain.utils.rotations import look_at_pose, pose_to_matrix, swap_camera_axes
+
+Intrinsics = tuple[Positive, Positive, float, float]
+
+
+class ViewFlags(enum.Flag):
+    """The images that a camera draws."""
+
+    COLOR = enum.auto()
+    DEPTH = enum.auto()
+    MASK = enum.auto()
+    NORMAL = enum.auto()
+    POSITION = enum.auto()
+
+
+@configclass(kw_only=True)
+class CameraCfg(SensorCfg):
+    """A pinhole camera. Pixel (row i, column j) looks through (u, v) = (j + 0.5, i + 0.5)."""
+
+    @configclass
+    class ExtrinsicsCfg(SensorCfg.OffsetCfg):
+        """The camera's pose in the frame of `parent`: a link, a site or a rigid object, by name or as "uid/name".
+
+        `pos` and `quat` are in OpenGL axes with a parent, and in optical axes without one.
+        `eye`, `target` and `up` are another way to give them.
+        """
+
+        eye: Vec3 | None = None
+        target: Vec3 | None = None
+        up: Vec3 | None = None
+        turns_with_parent: bool = True
+        """False follows only the parent's position, as a camera that films a robot should."""
+
+    width: Count = 640
+    height: Count = 480
+    near: Positive = 0.005
+    far: Positive = 100.0
+    intrinsics: Intrinsics | None = None
+    """(fx, fy, cx, cy) in pixels. None follows the size: fx = fy = 600 * width / 640, about the centre."""
+    extrinsics: ExtrinsicsCfg = ExtrinsicsCfg()
+    enable_color: bool = True
+    enable_depth: bool = True
+    enable_mask: bool = True
+    enable_normal: bool = False
+    enable_position: bool = False
+    enable_shadows: bool = False
+    enable_antialiasing: bool = False
+    """Five rays for each pixel's colour. No other image is ever blended."""
+    visualization_role: Literal["sensor", "record"] = "sensor"
+    """A "record" camera is what an env's `render()` shows, and is no observation."""
+
+    def __post_init__(self) -> None:
+        if self.near >= self.far:
+            raise ConfigError(f"near must be less than far, got {self.near} and {self.far}")
+        if not self.get_data_types():
+            raise ConfigError("a camera needs at least one image enabled")
+        self.initial_pose()
+
+    def get_view_attrib(self) -> ViewFlags:
+        """The enabled images, as flags."""
+        return ViewFlags(sum(flag.value for flag in ViewFlags if getattr(self, f"enable_{flag.name}".lower())))
+
+    def get_data_types(self) -> list[str]:
+        return [str(flag.name).lower() for flag in self.get_view_attrib()]
+
+    def get_intrinsics(self) -> tuple[float, float, float, float]:
+        """`intrinsics`, or its default for this size."""
+        focal = 600 * self.width / 640
+        return self.intrinsics or (focal, focal, self.width / 2, self.height / 2)
+
+    def initial_pose(self, is_mounted: bool = False) -> Tensor:
+        """The configured pose (7,) in the parent's frame, in OpenGL axes."""
+        mount = self.extrinsics
+        if any((*self.init_pos, *self.init_rot)) or self.init_local_pose is not None:
+            if mount != type(mount)():
+                raise ConfigError("a camera takes extrinsics or init_pos, init_rot and init_local_pose, not both")
+            return swap_camera_axes(_pose_vector(self).float())
+        if mount.eye is None and mount.target is None and mount.up is None:
+            pose = torch.tensor([*mount.pos, *np.array(mount.quat) / np.linalg.norm(mount.quat)], dtype=torch.float32)
+            return pose if is_mounted or mount.parent is not None else swap_camera_axes(pose)
+        if mount.eye is None or mount.target is None or (mount.pos, mount.quat) != ((0, 0, 0), (0, 0, 0, 1)):
+            raise ConfigError("give either pos and quat, or both eye and target", "extrinsics")
+        points = mount.eye, mount.target, mount.up or (0, 0, 1)
+        return look_at_pose(*torch.tensor(points, dtype=torch.float64)).float()
+
+
+@configclass(kw_only=True)
+class StereoCameraCfg(CameraCfg):
+    """Two eyes. The camera's pose is their midpoint, oriented as the left eye; `intrinsics` are the left eye's."""
+
+    intrinsics_right: Intrinsics | None = None
+    """None is the same as the left eye."""
+    left_to_right_pos: Vec3 = (0.05, 0.0, 0.0)
+    """The right eye's position in the left eye's OpenGL axes."""
+    left_to_right_rot: Vec3 = (0.0, 0.0, 0.0)
+    """Its roll, pitch and yaw there, in degrees."""
+    enable_disparity: bool = False
+
+    def get_data_types(self) -> list[str]:
+        left = super().get_data_types()
+        return [*left, *(f"{key}_right" for key in left), *["disparity"] * self.enable_disparity]
+
+    @property
+    def left_to_right(self) -> Tensor:
+        """The right eye's pose (4, 4) in the left eye's OpenGL axes."""
+        offset = SensorCfg(init_pos=self.left_to_right_pos, init_rot=self.left_to_right_rot)
+        return pose_to_matrix(_pose_vector(offset)).float()
+
+    @property
+    def right_to_left(self) -> Tensor:
+        """The inverse of `left_to_right`."""
+        return self.left_to_right.inverse()
+
+
+def _pose_vector(cfg: SensorCfg) -> Tensor:
+    position, quat = configured_pose(cfg)
+    assert position is not None and quat is not None
+    return torch.tensor(np.r_[position, np.roll(quat, -1)])

@@ -1,0 +1,60 @@
+"""The stereo camera."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from embodichain.lab.sim.render import Views
+from embodichain.lab.sim.sensors.base import register_sensor
+from embodichain.lab.sim.sensors.camera import Camera
+from embodichain.lab.sim.sensors.camera_cfg import StereoCameraCfg
+from embodichain.lab.sim.sensors.intrinsics import intrinsic_matrices
+from embodichain.utils.rotations import as_pose_vectors, pose_to_matrix, swap_camera_axes
+from embodichain.utils.tensors import Ids
+
+
+@register_sensor("StereoCamera", StereoCameraCfg)
+class StereoCamera(Camera):
+    """Two cameras. The data has a `Camera`'s keys for the left eye, and `<key>_right` for the right.
+
+    Here `depth` and `mask` are (B, H, W, 1). So is `disparity`: `u_left - u_right` of what a left pixel sees.
+    """
+
+    cfg: StereoCameraCfg
+    _scalar_shape = (1,)
+
+    def get_left_right_arena_pose(self) -> tuple[Tensor, Tensor]:
+        """Each eye's pose (B, 4, 4) in the arena frame, in OpenGL axes."""
+        left, right = (pose_to_matrix(self._pose_at(swap_camera_axes(offset))) for offset in self._eye_offsets)
+        return left, right
+
+    def get_intrinsics(self) -> tuple[Tensor, Tensor]:
+        """The left and the right camera matrices, each (B, 3, 3)."""
+        return super().get_intrinsics(), intrinsic_matrices(self._intrinsics[1])
+
+    def set_intrinsics(  # type: ignore[override]
+        self, intrinsics: Tensor, right_intrinsics: Tensor | None = None, env_ids: Ids = None
+    ) -> None:
+        """Set both eyes as `Camera.set_intrinsics` does. Without `right_intrinsics`, they are alike."""
+        self._set_lenses([intrinsics, intrinsics if right_intrinsics is None else right_intrinsics], env_ids)
+
+    def get_opencv_calibration(self) -> Any:
+        """`Camera.get_opencv_calibration` of the left eye, and of the right."""
+        return self._opencv_calibration(0), self._opencv_calibration(1)
+
+    def _eyes(self) -> list[tuple[Tensor, tuple[float, ...]]]:
+        left, lens = torch.eye(4, dtype=torch.float32), self.cfg.get_intrinsics()
+        left[:3, 3] = -self.cfg.left_to_right[:3, 3] / 2
+        right = left @ self.cfg.left_to_right
+        optical = torch.diag(left.new_tensor([1, -1, -1, 1]))
+        self._into_right_eye = (optical @ self.cfg.right_to_left @ optical)[:3].to(self.device)
+        return [(as_pose_vectors(left), lens), (as_pose_vectors(right), self.cfg.intrinsics_right or lens)]
+
+    def _views(self) -> list[Views]:
+        views = super()._views()
+        if self.cfg.enable_disparity:
+            x, _, z = self._into_right_eye
+            fx, _, cx, _ = self._intrinsics[1].split(1, 1)
+            views[0].other_eyes = torch.stack([fx * x + cx * z, z.expand(self.num_instances, 4)], 1)
+        return views
