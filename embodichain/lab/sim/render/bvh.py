@@ -6,9 +6,10 @@ Nodes and leaves keep their four entries side by side, so that each test compile
 import numpy as np
 import warp as wp
 
+from embodichain.lab.sim.render.lanes import LANES, Vectors
+
 wp.set_module_options({"enable_backward": False})
 
-WIDTH = 4
 STACK_SIZE = 256
 """Enough for any traversal: a level adds at most three entries, and deep levels split by count."""
 
@@ -21,8 +22,8 @@ _HUGE = 1e30
 class Node:
     """Four boxes, a row per axis. A child is a node's index, or -1 less a leaf's. An unused box has no inside."""
 
-    centre: wp.types.matrix((3, 4), float)  # type: ignore[valid-type]
-    half: wp.types.matrix((3, 4), float)  # type: ignore[valid-type]
+    centre: Vectors
+    half: Vectors
     child: wp.vec4i
     padding: wp.vec4i  # To two cache lines.
 
@@ -31,9 +32,9 @@ class Node:
 class Leaf:
     """The corners of four triangles, a row per axis."""
 
-    a: wp.types.matrix((3, 4), float)  # type: ignore[valid-type]
-    b: wp.types.matrix((3, 4), float)  # type: ignore[valid-type]
-    c: wp.types.matrix((3, 4), float)  # type: ignore[valid-type]
+    a: Vectors
+    b: Vectors
+    c: Vectors
 
 
 @wp.struct
@@ -55,7 +56,7 @@ def _union(first: _Box, second: _Box) -> _Box:
 @wp.func
 def _cost(box: _Box, count: int) -> float:
     size = box.high - box.low
-    return (size[0] * size[1] + size[1] * size[2] + size[2] * size[0]) * float((count + WIDTH - 1) // WIDTH)
+    return (size[0] * size[1] + size[1] * size[2] + size[2] * size[0]) * float((count + LANES - 1) // LANES)
 
 
 @wp.func
@@ -141,7 +142,7 @@ def _build(
             for part in range(new):
                 size = ends[part] - firsts[part]
                 cost = _cost(_bounds(boxes, firsts[part], ends[part]), size)
-                if size > WIDTH and cost > largest:
+                if size > LANES and cost > largest:
                     chosen, largest = part, cost
             if chosen >= 0:
                 middle = (firsts[chosen] + ends[chosen]) // 2
@@ -151,21 +152,21 @@ def _build(
                 ends[new] = ends[chosen]
                 ends[chosen] = middle
         node = Node()
-        for part in range(WIDTH):
+        for part in range(LANES):
             first, end = firsts[part], ends[part]
             box = _bounds(boxes, first, end)
             margin = 1e-6 * wp.length(wp.max(wp.abs(box.low), wp.abs(box.high)))  # Over rounding in ray tests.
             for axis in range(3):
                 node.centre[axis, part] = wp.where(end > first, (box.high[axis] + box.low[axis]) * 0.5, 0.0)
                 node.half[axis, part] = wp.where(end > first, (box.high[axis] - box.low[axis]) * 0.5 + margin, -1e9)
-            if end - first > WIDTH:
+            if end - first > LANES:
                 node.child[part] = node_count
                 pending[waiting] = wp.vec4i(node_count, first, end, task[3] + 1)
                 node_count += 1
                 waiting += 1
             elif end > first:
                 node.child[part] = -1 - leaf_count
-                for lane in range(WIDTH):
+                for lane in range(LANES):
                     leaves[leaf_count, lane] = order[wp.min(first + lane, end - 1)]
                 leaf_count += 1
         nodes[task[0]] = node
@@ -182,7 +183,7 @@ def build(corners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     boxes = np.stack([corners.min(1), corners.max(1)], 1).astype(np.float32).reshape(count, 6)
     nodes, leaves, totals = (
         np.empty(count, Node.numpy_dtype()),
-        np.empty((count, WIDTH), np.int32),
+        np.empty((count, LANES), np.int32),
         np.zeros(2, np.int32),
     )  # type: ignore[attr-defined]
     order = np.arange(count, dtype=np.int32)

@@ -12,7 +12,7 @@ from mujoco import mjtGeom
 from embodichain.lab.sim.render import meshes
 from embodichain.lab.sim.render.bvh import Leaf, Node
 from embodichain.lab.sim.render.lights import Light, light_records
-from embodichain.lab.sim.render.textures import Atlas, Level, Texture
+from embodichain.lab.sim.render.textures import Atlas, Level, TexelPair, Texture
 from embodichain.utils.kernels import warp_device
 
 PLANE, HFIELD, SPHERE, CAPSULE, ELLIPSOID, CYLINDER, BOX, MESH = (
@@ -38,6 +38,8 @@ class Shape:
     size: wp.vec3
     centre: wp.vec3  # Of its bounding box, in its own frame.
     half: wp.vec3
+    core: wp.vec3  # A tighter bound for round shapes: a box of this half size, grown by `rounding`.
+    rounding: float
     kind: int
     root: int
     body: int
@@ -57,23 +59,25 @@ class Surface:
     uv_scale: wp.vec3
     uv_shift: wp.vec2
     texture: Texture
-    mask_id: int
 
 
 @wp.struct
 class Geometry:
     shapes: wp.array[Shape]
     surfaces: wp.array[Surface]
+    mask_ids: wp.array[int]  # For a miss, and then for each geom.
     nodes: wp.array[Node]
     leaves: wp.array[Leaf]
+    leaf_values: wp.array[float]  # The same memory.
     normals: wp.array[wp.types.matrix((3, 3), wp.int16)]  # A row per corner of each triangle.
     uvs: wp.array[wp.types.matrix((3, 2), float)]
-    texels: wp.array[wp.int64]
+    texels: wp.array[TexelPair]
     levels: wp.array[Level]
     lights: wp.array[Light]
     body_mass: wp.array[wp.vec4]  # The centre of mass in the body's frame, then the mass.
     sky: Texture
     ambient: wp.vec3
+    has_translucent: wp.bool
 
 
 def check_drawable(model: mujoco.MjModel) -> None:
@@ -100,7 +104,7 @@ def load_geometry(model: mujoco.MjModel, mask_ids: np.ndarray, device: torch.dev
 
     atlas = Atlas(model)
     shapes = [_shape(model, i, root_of.get((model.geom_type[i], model.geom_dataid[i]), -1)) for i in geoms]
-    surfaces = [_surface(model, i, atlas) | {"mask_id": mask_ids[i]} for i in geoms]
+    surfaces = [_surface(model, i, atlas) for i in geoms]
     skies = np.flatnonzero(model.tex_type == mujoco.mjtTexture.mjTEXTURE_SKYBOX)
     geometry, sky = Geometry(), Texture()
     sky.first, sky.count, sky.resolution = atlas.add(skies[0] if len(skies) else -1)
@@ -109,13 +113,19 @@ def load_geometry(model: mujoco.MjModel, mask_ids: np.ndarray, device: torch.dev
     arrays |= {
         "shapes": _records(Shape, shapes),
         "surfaces": _records(Surface, surfaces),
+        "mask_ids": np.r_[0, mask_ids[geoms]].astype(np.int32),
         "lights": _records(Light, lights),
         "levels": np.array(atlas.levels, Level.numpy_dtype()),  # type: ignore[attr-defined]
-        "texels": np.concatenate(atlas.texels),
         "body_mass": np.c_[model.body_ipos, model.body_mass].astype(np.float32),
     }
     for name, values in arrays.items():
         setattr(geometry, name, _uploaded(values, Geometry.vars[name].type.dtype, device))  # type: ignore[attr-defined]
+    geometry.texels = _uploaded(
+        np.concatenate([*atlas.texels, np.zeros((1, 4), np.float32)]), TexelPair, device, stride=16
+    )
+    leaves = geometry.leaves
+    geometry.leaf_values = wp.array(ptr=leaves.ptr, dtype=float, shape=len(arrays["leaves"]), device=leaves.device)
+    geometry.has_translucent = any(surface["alpha"] < 1 for surface in surfaces)
     return geometry
 
 
@@ -139,7 +149,11 @@ def _shape(model: mujoco.MjModel, geom: int, root: int) -> dict[str, Any]:
         centre, half = np.zeros(3), size
     elif kind == SPHERE:
         size[:] = size[0]
+    rounding = {SPHERE: size[0], CAPSULE: size[0], CYLINDER: size[0], ELLIPSOID: size.max()}.get(kind, 0)
+    core = half if not rounding else np.array([0, 0, size[1] * (kind in (CAPSULE, CYLINDER))])
     return {
+        "core": core * (1 + 1e-5) + 1e-7,
+        "rounding": rounding,
         "pose": np.r_[model.geom_pos[geom], np.roll(model.geom_quat[geom], -1)],
         "size": size,
         "centre": centre,
@@ -192,12 +206,16 @@ def _records(struct: Any, rows: list[dict[str, Any]]) -> np.ndarray:
     return records
 
 
-def _uploaded(values: np.ndarray, dtype: Any, device: torch.device) -> Any:
+def _uploaded(values: np.ndarray, dtype: Any, device: torch.device, stride: int | None = None) -> Any:
+    """The bytes of `values` as an array of `dtype`, whose entries overlap if `stride` is less than their size."""
     # Numpy asks for huge pages, which spares a traversal most of its TLB misses. It does not align to cache lines.
     memory = np.empty(values.nbytes + 128, np.uint8)
     aligned = memory[-memory.ctypes.data % 128 :][: values.nbytes]
     aligned[:] = values.reshape(-1).view(np.uint8)
-    count = values.nbytes // wp.types.type_size_in_bytes(dtype)
-    array = wp.array(ptr=aligned.ctypes.data, dtype=dtype, shape=count, device="cpu")
-    array.memory = memory
-    return array.to(warp_device(device))
+    stored, size = torch.from_numpy(aligned).to(device), wp.types.type_size_in_bytes(dtype)
+    count = max((values.nbytes - size) // (stride or size) + 1, 0)
+    array = wp.array(
+        ptr=stored.data_ptr(), dtype=dtype, shape=count, strides=(stride or size,), device=warp_device(device)
+    )
+    array.memory = stored
+    return array

@@ -2,15 +2,19 @@
 
 import warp as wp
 
+from embodichain.lab.sim.render.fragments import Fragments
 from embodichain.lab.sim.render.geometry import Geometry
-from embodichain.lab.sim.render.shading import face_normal, sky_colour, surface_colour
-from embodichain.lab.sim.render.view import Hit, View, place_scene, trace
-from embodichain.lab.sim.render.visibility import Patch, Raster, find_hits, ray_of
+from embodichain.lab.sim.render.lanes import LANES, NOT_NEGATIVE, Vectors
+from embodichain.lab.sim.render.shading import face_normal, paint
+from embodichain.lab.sim.render.view import View, place_scene
+from embodichain.lab.sim.render.visibility import Hits, Patch, Raster, find_hits, ray_of
 
-wp.set_module_options({"enable_backward": False})
+# Minima and maxima become vector instructions only if NaNs are ruled out; `Renderer.draw` keeps them out.
+_FLAGS = "-march=native -mllvm=-inline-threshold=9000 -mllvm=-inline-cold-callsite-threshold=3000 -ffp-contract=fast -menable-no-nans -fno-signed-zeros -Wno-nan-infinity-disabled"
+wp.set_module_options({"enable_backward": False, "optimization_level": 3, "cpu_compiler_flags": _FLAGS})
 
-_LAYERS = 4  # Of translucent geoms, the last of which is drawn solid.
 _SUBSAMPLES = 4
+_OPAQUE = -(1 << 24)  # An alpha byte of 255.
 
 _Projection = wp.types.matrix((2, 4), float)
 
@@ -19,31 +23,12 @@ _Projection = wp.types.matrix((2, 4), float)
 class Images:
     """Each is (B, H, W), or empty if it is not wanted."""
 
-    color: wp.array3d[wp.vec4ub]
+    color: wp.array3d[int]  # A pixel's four bytes, red first.
     depth: wp.array3d[float]
     mask: wp.array3d[int]
     normal: wp.array3d[wp.vec3]
     position: wp.array3d[wp.vec3]
     disparity: wp.array3d[float]
-
-
-@wp.func
-def _colour(
-    geometry: Geometry, view: View, raster: Raster, to_arena: wp.mat33, ray: wp.vec3, first_hit: Hit, shadows: bool
-) -> wp.vec3:
-    """The colour along a ray, through any translucent geoms."""
-    pixel = wp.max(raster.step[0], raster.step[1])
-    colour, unseen, layer = wp.vec3(), wp.float32(1.0), wp.int32(1)
-    hit = Hit(first_hit.distance, first_hit.geom, first_hit.triangle)
-    while hit.geom >= 0:
-        alpha = wp.where(layer < _LAYERS, geometry.surfaces[hit.geom].alpha, 1.0)
-        colour += surface_colour(geometry, view, hit, ray, pixel, shadows) * (unseen * alpha)
-        if alpha >= 1.0:
-            return colour
-        unseen *= 1.0 - alpha
-        layer += 1
-        hit = trace(geometry, view, wp.vec3(), ray, hit.distance * 1.0001, raster.far, False)
-    return colour + sky_colour(geometry, to_arena * ray, pixel) * unseen
 
 
 @wp.func
@@ -53,35 +38,34 @@ def _write_geometry(
     raster: Raster,
     camera: wp.transform,
     other_eye: _Projection,
-    hits: wp.array2d[Hit],
+    hits: Hits,
     images: Images,
     env: int,
     first_row: int,
     rows: int,
+    width: int,
 ) -> None:
     to_arena = wp.quat_to_matrix(wp.transform_get_rotation(camera))
     needs_ray = images.normal.shape[0] + images.position.shape[0] + images.disparity.shape[0] > 0
     for row in range(rows):
-        line, at = hits[row], first_row + row
+        distances, geoms, at = hits.distances[row], hits.geoms[row], first_row + row
         if images.depth.shape[0] > 0:
             depths = images.depth[env, at]
-            for column in range(line.shape[0]):
-                depths[column] = wp.where(line[column].geom >= 0, line[column].distance, 0.0)
+            for column in range(width):
+                depths[column] = wp.where(geoms[column] >= 0.0, distances[column], 0.0)
         if images.mask.shape[0] > 0:
             masks = images.mask[env, at]
-            for column in range(line.shape[0]):
-                geom = line[column].geom
-                masks[column] = 0
-                if geom >= 0:
-                    masks[column] = geometry.surfaces[geom].mask_id
-        for column in range(wp.where(needs_ray, line.shape[0], 0)):
-            hit, ray = line[column], ray_of(raster, row, column)
+            for column in range(width):
+                masks[column] = geometry.mask_ids[int(geoms[column] + 1.0) & NOT_NEGATIVE]
+        for column in range(wp.where(needs_ray, width, 0)):
             normal, position, disparity = wp.vec3(), wp.vec3(), 0.0
-            if hit.geom >= 0:
-                point = ray * hit.distance
+            if geoms[column] >= 0.0:
+                point = ray_of(raster, row, column) * distances[column]
                 position = wp.transform_get_translation(camera) + to_arena * point
                 if images.normal.shape[0] > 0:
-                    normal = to_arena * face_normal(geometry, view, hit, ray)
+                    normal = to_arena * face_normal(
+                        geometry, view, int(geoms[column]), hits.triangles[row, column], point
+                    )
                 seen = other_eye * wp.vec4(point[0], point[1], point[2], 1.0)
                 if seen[1] > 1e-6:
                     disparity = float(column) + 0.5 - seen[0] / seen[1]
@@ -91,6 +75,21 @@ def _write_geometry(
                 images.position[env, at, column] = position
             if images.disparity.shape[0] > 0:
                 images.disparity[env, at, column] = disparity
+
+
+@wp.func
+def _write_colours(
+    canvas: wp.array2d[Vectors], scale: float, image: wp.array2d[int], first_row: int, rows: int
+) -> None:
+    width = image.shape[1]
+    for row in range(rows):
+        line = image[first_row + row]
+        for quad in range(canvas.shape[1]):
+            levels = canvas[row, quad] * (255.0 * scale) + Vectors(0.5)
+            packed = wp.vec4i(levels[0]) + wp.vec4i(levels[1]) * 256 + wp.vec4i(levels[2]) * 65536 + wp.vec4i(_OPAQUE)
+            for lane in range(LANES):  # Backwards, so that lanes past the row's end are overwritten.
+                last = wp.static(LANES - 1) - lane
+                line[wp.min(quad * LANES + last, width - 1)] = packed[last]
 
 
 @wp.func
@@ -107,13 +106,17 @@ def draw_bands(
     geometry: Geometry,
     view: View,
     patches: wp.array[Patch],
-    hits: wp.array2d[Hit],
-    sums: wp.array2d[wp.vec3],
+    shown: wp.array[Patch],
+    hits: Hits,
+    quads: Fragments,
+    canvas: wp.array2d[Vectors],
+    sums: wp.array2d[Vectors],
     bands: wp.array[wp.vec3i],
     poses: wp.array2d[wp.transform],
     cameras: wp.array[wp.transform],
     intrinsics: wp.array[wp.vec4],
     other_eyes: wp.array[_Projection],
+    width: int,
     clip: wp.vec2,
     shadows: bool,
     antialias: bool,
@@ -135,22 +138,26 @@ def draw_bands(
     for sample in range(last_sample + 1):
         corner = _sample_offset(sample) + wp.vec2(-lens[2], float(first_row) - lens[3])
         raster = Raster(wp.cw_mul(corner, step), step, focal, clip[0], clip[1])
-        find_hits(geometry, view, raster, rows, patches, hits)
+        # With translucent geoms, a first layer paints what is behind them.
+        for layer in range(wp.where(has_colour and geometry.has_translucent, 0, 1), 2):
+            count = find_hits(geometry, view, raster, rows, float(1 - layer), patches, shown, hits)
+            shown[count] = Patch(0, hits.geoms.shape[1], 0, rows, 0.0, -1, -1)
+            for index in range(wp.where(has_colour, count + 1, 0)):
+                patch = shown[index]
+                is_solid = wp.bool(True)
+                if patch.geom >= 0:
+                    is_solid = geometry.surfaces[patch.geom].alpha >= 1.0
+                if layer == 0 or not (is_solid and geometry.has_translucent):
+                    paint(geometry, view, raster, hits, patch, to_arena, shadows, quads, canvas)
         if sample == 0:
             other_eye = _Projection()
             if other_eyes.shape[0] > 0:
                 other_eye = other_eyes[env]
-            _write_geometry(geometry, view, raster, camera, other_eye, hits, images, env, first_row, rows)
-        if not has_colour:
-            break
-        for row in range(rows):
-            line, colours = hits[row], images.color[env, first_row + row]
-            for column in range(line.shape[0]):
-                colour = _colour(geometry, view, raster, to_arena, ray_of(raster, row, column), line[column], shadows)
-                if last_sample > 0:
-                    if sample > 0:
-                        colour += sums[row, column]
-                    sums[row, column] = colour
-                    colour *= 1.0 / float(sample + 1)
-                level = colour * 255.0 + wp.vec3(0.5)
-                colours[column] = wp.vec4ub(wp.uint8(level[0]), wp.uint8(level[1]), wp.uint8(level[2]), wp.uint8(255))
+            _write_geometry(geometry, view, raster, camera, other_eye, hits, images, env, first_row, rows, width)
+        for row in range(wp.where(last_sample > 0, rows, 0)):
+            for quad in range(canvas.shape[1]):
+                sums[row, quad] = canvas[row, quad] + sums[row, quad] * float(sample > 0)
+    if has_colour:
+        _write_colours(
+            wp.where(last_sample > 0, sums, canvas), 1.0 / float(last_sample + 1), images.color[env], first_row, rows
+        )

@@ -1,4 +1,4 @@
-"""Rays against planes and solids, in the geom's frame.
+"""Four rays at a time against planes and solids, in the geom's frame.
 
 A ray is `origin + t * direction`, and its direction need not be of unit length. Only the way into
 a solid counts, so a ray that starts inside one leaves it unseen.
@@ -7,6 +7,16 @@ a solid counts, so a ray that starts inside one leaves it unseen.
 import warp as wp
 
 from embodichain.lab.sim.render.geometry import BOX, CAPSULE, CYLINDER, ELLIPSOID, PLANE, SPHERE
+from embodichain.lab.sim.render.lanes import (
+    Vectors,
+    dots,
+    if_less,
+    normalized,
+    reciprocals,
+    scaled,
+    spread,
+    square_roots,
+)
 
 wp.set_module_options({"enable_backward": False})
 
@@ -14,94 +24,91 @@ MISS = 1e30
 
 
 @wp.func
-def reciprocal(direction: wp.vec3) -> wp.vec3:
-    """1 / direction, and finite where that is 0."""
-    safe = wp.vec3()
-    for axis in range(3):
-        safe[axis] = 1.0 / wp.where(wp.abs(direction[axis]) < 1e-18, 1e-18, direction[axis])
-    return safe
-
-
-@wp.func
-def box_span(half: wp.vec3, origin: wp.vec3, direction: wp.vec3) -> tuple[float, float]:
-    """Where a ray enters and leaves a box; it misses if the first is the larger."""
-    inverse = reciprocal(direction)
-    middle, reach = -wp.cw_mul(origin, inverse), wp.cw_mul(half, wp.abs(inverse))
-    enter, leave = middle - reach, middle + reach
-    return wp.max(wp.max(enter[0], enter[1]), enter[2]), wp.min(wp.min(leave[0], leave[1]), leave[2])
-
-
-@wp.func
-def _ball_span(radius: float, origin: wp.vec3, direction: wp.vec3) -> tuple[float, float]:
-    # From the point of closest approach: the usual discriminant loses a small, far ball in float32.
-    inverse = 1.0 / wp.max(wp.dot(direction, direction), 1e-30)
-    middle = -wp.dot(origin, direction) * inverse
-    room = radius * radius - wp.length_sq(origin + direction * middle)
-    if room < 0.0:
-        return MISS, -MISS
-    reach = wp.sqrt(room * inverse)
+def _slab_span(half: float, origin: wp.vec4, direction: wp.vec4) -> tuple[wp.vec4, wp.vec4]:
+    inverse = reciprocals(direction)
+    middle, reach = -wp.cw_mul(origin, inverse), wp.abs(inverse) * half
     return middle - reach, middle + reach
 
 
 @wp.func
-def _flat(vector: wp.vec3) -> wp.vec3:
-    return wp.vec3(vector[0], vector[1], 0.0)
+def box_span(half: wp.vec3, origins: Vectors, directions: Vectors) -> tuple[wp.vec4, wp.vec4]:
+    """Where rays enter and leave a box; one misses if the first is the larger."""
+    enter, leave = wp.vec4(-MISS), wp.vec4(MISS)
+    for axis in range(3):
+        first, last = _slab_span(half[axis], origins[axis], directions[axis])
+        enter, leave = wp.max(enter, first), wp.min(leave, last)
+    return enter, leave
 
 
 @wp.func
-def plane_distance(size: wp.vec3, origin: wp.vec3, direction: wp.vec3) -> float:
-    t = -origin[2] / direction[2]
-    is_inside = wp.abs(origin[0] + t * direction[0]) <= size[0] and wp.abs(origin[1] + t * direction[1]) <= size[1]
-    return wp.where(direction[2] < 0.0 and is_inside, t, MISS)
+def _ball_span(radius: float, origins: Vectors, directions: Vectors) -> tuple[wp.vec4, wp.vec4]:
+    # From the point of closest approach: the usual discriminant loses a small, far ball in float32.
+    inverse = wp.cw_div(wp.vec4(1.0), dots(directions, directions) + wp.vec4(1e-24))
+    middle = -wp.cw_mul(dots(origins, directions), inverse)
+    closest = origins + scaled(directions, middle)
+    room = wp.vec4(radius * radius) - dots(closest, closest)
+    reach = if_less(room, wp.vec4(), wp.vec4(-MISS), square_roots(wp.cw_mul(room, inverse)))
+    return middle - reach, middle + reach
 
 
 @wp.func
-def primitive_distance(kind: int, size: wp.vec3, origin: wp.vec3, direction: wp.vec3) -> float:
-    """The t at which a ray enters a primitive, or MISS. It is negative if that lies behind the origin."""
+def _flat(vectors: Vectors) -> Vectors:
+    return wp.matrix_from_rows(vectors[0], vectors[1], wp.vec4())
+
+
+@wp.func
+def _signs(values: wp.vec4) -> wp.vec4:
+    return if_less(values, wp.vec4(), wp.vec4(-1.0), wp.vec4(1.0))
+
+
+@wp.func
+def primitive_distances(kind: int, size: wp.vec3, origins: Vectors, directions: Vectors) -> wp.vec4:
+    """The t at which each ray enters a primitive, or MISS. It is negative if that lies behind the origin."""
     if kind == PLANE:
-        return plane_distance(size, origin, direction)
+        t = wp.cw_div(origins[2], wp.max(-directions[2], wp.vec4(1e-18)))
+        points = origins + scaled(directions, t)
+        outside = wp.max(wp.abs(points[0]) - wp.vec4(size[0]), wp.abs(points[1]) - wp.vec4(size[1]))
+        return if_less(wp.max(outside, directions[2]), wp.vec4(), t, wp.vec4(MISS))
     if kind == BOX:
-        enter, leave = box_span(size, origin, direction)
-        return wp.where(enter <= leave, enter, MISS)
-    if kind == SPHERE:
-        enter, leave = _ball_span(size[0], origin, direction)
+        enter, leave = box_span(size, origins, directions)
+        return if_less(leave, enter, wp.vec4(MISS), enter)
+    if kind == SPHERE or kind == ELLIPSOID:
+        to_unit = spread(wp.cw_div(wp.vec3(1.0), size))
+        enter, leave = _ball_span(1.0, wp.cw_mul(origins, to_unit), wp.cw_mul(directions, to_unit))
         return enter
-    if kind == ELLIPSOID:
-        enter, leave = _ball_span(1.0, wp.cw_div(origin, size), wp.cw_div(direction, size))
-        return enter
-    enter, leave = _ball_span(size[0], _flat(origin), _flat(direction))
-    if enter > leave:
-        return MISS
+    enter, leave = _ball_span(size[0], _flat(origins), _flat(directions))
     if kind == CYLINDER:
-        inverse = reciprocal(direction)[2]
-        middle, reach = -origin[2] * inverse, size[1] * wp.abs(inverse)
-        enter = wp.max(enter, middle - reach)
-        return wp.where(enter <= wp.min(leave, middle + reach), enter, MISS)
-    height = origin[2] + enter * direction[2]
-    if wp.abs(height) > size[1]:
-        enter, leave = _ball_span(size[0], origin - wp.vec3(0.0, 0.0, wp.sign(height) * size[1]), direction)
-    return enter
+        first, last = _slab_span(size[1], origins[2], directions[2])
+        enter = wp.max(enter, first)
+        return if_less(wp.min(leave, last), enter, wp.vec4(MISS), enter)
+    # A ray that meets the endless tube beyond an end of the capsule can only enter by that end's ball.
+    height = origins[2] + wp.cw_mul(enter, directions[2])
+    from_end = wp.matrix_from_rows(origins[0], origins[1], origins[2] - _signs(height) * size[1])
+    on_end, leave = _ball_span(size[0], from_end, directions)
+    return if_less(wp.abs(height), wp.vec4(size[1]), enter, on_end)
 
 
 @wp.func
-def primitive_normal(kind: int, size: wp.vec3, point: wp.vec3) -> wp.vec3:
-    """The outward unit normal at a point of a primitive's surface."""
+def primitive_normals(kind: int, size: wp.vec3, points: Vectors) -> Vectors:
+    """The outward unit normals at points of a primitive's surface."""
+    zero = wp.vec4()
     if kind == PLANE:
-        return wp.vec3(0.0, 0.0, 1.0)
+        return spread(wp.vec3(0.0, 0.0, 1.0))
     if kind == BOX:
-        outside = wp.abs(point) - size
-        if outside[0] > wp.max(outside[1], outside[2]):
-            return wp.vec3(wp.sign(point[0]), 0.0, 0.0)
-        if outside[1] > outside[2]:
-            return wp.vec3(0.0, wp.sign(point[1]), 0.0)
-        return wp.vec3(0.0, 0.0, wp.sign(point[2]))
-    outward = point
-    if kind == ELLIPSOID:
-        outward = wp.cw_div(point, wp.cw_mul(size, size))
-    elif kind == CAPSULE:
-        outward[2] = point[2] - wp.clamp(point[2], -size[1], size[1])
-    elif kind == CYLINDER:
-        outward = _flat(point)
-        if wp.abs(point[2]) - size[1] > wp.length(outward) - size[0]:
-            outward = wp.vec3(0.0, 0.0, point[2])
-    return outward * (1.0 / wp.length(outward))
+        x, y, z = (
+            wp.abs(points[0]) - wp.vec4(size[0]),
+            wp.abs(points[1]) - wp.vec4(size[1]),
+            wp.abs(points[2]) - wp.vec4(size[2]),
+        )
+        on_x = if_less(wp.max(y, z), x, wp.vec4(1.0), zero)
+        on_y = if_less(z, y, wp.vec4(1.0) - on_x, zero)
+        faces = wp.matrix_from_rows(on_x, on_y, wp.vec4(1.0) - on_x - on_y)
+        return wp.cw_mul(faces, wp.matrix_from_rows(_signs(points[0]), _signs(points[1]), _signs(points[2])))
+    if kind == CAPSULE:
+        height = points[2] - wp.min(wp.max(points[2], wp.vec4(-size[1])), wp.vec4(size[1]))
+        return normalized(wp.matrix_from_rows(points[0], points[1], height))
+    if kind == CYLINDER:
+        past_side = square_roots(dots(_flat(points), _flat(points))) - wp.vec4(size[0])
+        on_side = if_less(past_side, wp.abs(points[2]) - wp.vec4(size[1]), zero, wp.vec4(1.0))
+        return normalized(wp.cw_mul(points, wp.matrix_from_rows(on_side, on_side, wp.vec4(1.0) - on_side)))
+    return normalized(wp.cw_mul(points, spread(wp.cw_div(wp.vec3(1.0), wp.cw_mul(size, size)))))

@@ -13,12 +13,14 @@ import warp as wp
 from torch import Tensor
 
 from embodichain.lab.sim.render.bvh import STACK_SIZE
+from embodichain.lab.sim.render.fragments import new_fragments
 from embodichain.lab.sim.render.geometry import load_geometry
+from embodichain.lab.sim.render.lanes import LANES, Vectors
 from embodichain.lab.sim.render.lights import Light
 from embodichain.lab.sim.render.pixels import Images, draw_bands
 from embodichain.lab.sim.render.triangles import Pending
-from embodichain.lab.sim.render.view import Hit, Placement, View
-from embodichain.lab.sim.render.visibility import Patch
+from embodichain.lab.sim.render.view import Placement, View
+from embodichain.lab.sim.render.visibility import Hits, Patch
 from embodichain.utils.kernels import Launcher, warp_device
 
 IMAGE_LAYOUT = {
@@ -80,9 +82,12 @@ class Renderer:
         bands[..., 0], bands[..., 1], bands[..., 2] = env_ids[:, None], firsts, np.minimum(rows, height - firsts)
         bands = bands.reshape(-1, 3)
 
+        if not all(np.isfinite(poses.numpy(force=True)).all() for poses in (views.body_poses, views.poses)):
+            raise RuntimeError("cannot draw a pose that is not finite: step or reset the simulation first")
         target = Images()
         for name, image in images.items():
-            setattr(target, name, wp.from_torch(image, Images.vars[name].type.dtype))  # type: ignore[attr-defined]
+            pixels = image.view(torch.int32)[..., 0] if name == "color" else image
+            setattr(target, name, wp.from_torch(pixels, Images.vars[name].type.dtype))  # type: ignore[attr-defined]
         threads = min(len(self._workers), len(bands), math.ceil(len(env_ids) * height * width / _PIXELS_WORTH_A_THREAD))
         size = math.ceil(len(bands) / (threads * _TURNS_PER_THREAD)) if threads > 1 else len(bands)
         turns = iter(torch.from_numpy(bands).split(size))
@@ -113,18 +118,30 @@ class _Worker:
         view.lights = wp.empty(len(geometry.lights), dtype=Light, device=self._device)
         view.stack = wp.empty(STACK_SIZE, dtype=Pending, device=self._device)
         patches = wp.empty(geoms + STACK_SIZE, dtype=Patch, device=self._device)
-        self._launch = Launcher(draw_bands, device, geometry=geometry, view=view, patches=patches)
-        self._bands: dict[tuple[int, int], tuple[Any, Any]] = {}
+        shown, quads = wp.empty(geoms + 1, dtype=Patch, device=self._device), new_fragments(self._device)
+        self._launch = Launcher(
+            draw_bands, device, geometry=geometry, view=view, patches=patches, shown=shown, quads=quads
+        )
+        self._bands: dict[tuple[int, int], tuple[Any, ...]] = {}
         self._no_eyes = torch.zeros(0, 2, 4, dtype=torch.float32, device=device)
 
     def prepare(self, views: Views, images: Any, rows: int, width: int) -> None:
         if (rows, width) not in self._bands:
-            hits, sums = (wp.empty((rows, width), dtype=dtype, device=self._device) for dtype in (Hit, wp.vec3))
-            self._bands[rows, width] = hits, sums
-        hits, sums = self._bands[rows, width]
+            hits, quads = Hits(), math.ceil(width / LANES)
+            hits.triangles = wp.zeros((rows, quads * LANES), dtype=int, device=self._device)
+            for name in ("distances", "geoms"):
+                setattr(hits, name, memory := wp.zeros((rows, quads * LANES), dtype=float, device=self._device))
+                setattr(hits, f"quad_{name}", memory.reshape((rows, quads, LANES)).view(wp.vec4))
+            self._bands[rows, width] = (
+                hits,
+                *(wp.zeros((rows, quads), dtype=Vectors, device=self._device) for _ in range(2)),
+            )
+        hits, canvas, sums = self._bands[rows, width]
         self._launch.bind(
             hits=hits,
+            canvas=canvas,
             sums=sums,
+            width=width,
             poses=views.body_poses,
             cameras=views.poses,
             intrinsics=views.intrinsics,

@@ -1,157 +1,156 @@
-"""From a hit to a normal and a colour. Lighting is Blinn-Phong, with the parameters of MuJoCo's OpenGL renderer."""
-
-import math
+"""From the hits of a band to its colours, one geom at a time."""
 
 import warp as wp
 
-from embodichain.lab.sim.render import geometry as kinds
-from embodichain.lab.sim.render.geometry import Geometry, Shape, Surface
-from embodichain.lab.sim.render.primitives import primitive_normal
-from embodichain.lab.sim.render.textures import cube_lookup, sample
+from embodichain.lab.sim.render.fragments import CAPACITY, Fragments
+from embodichain.lab.sim.render.geometry import FROM_CORNERS, PLANE, UNTEXTURED, Geometry
+from embodichain.lab.sim.render.lanes import (
+    LANES,
+    NOT_NEGATIVE,
+    Vectors,
+    lane_of,
+    largest,
+    normalized,
+    scaled,
+    spread,
+    turned,
+)
+from embodichain.lab.sim.render.lighting import is_lit_evenly, light_up
+from embodichain.lab.sim.render.primitives import primitive_normals
+from embodichain.lab.sim.render.texturing import apply_texture, paint_sky
 from embodichain.lab.sim.render.triangles import corners_of
-from embodichain.lab.sim.render.view import Hit, View, trace
+from embodichain.lab.sim.render.view import View
+from embodichain.lab.sim.render.visibility import Hits, Patch, Raster, rays_of
 
 wp.set_module_options({"enable_backward": False})
 
-_SHADOW_BIAS = 2e-4  # Per metre of depth: how far a shadow ray starts above its surface.
-_SUN_DISTANCE = 1e4
-
 
 @wp.func
-def face_normal(geometry: Geometry, view: View, hit: Hit, ray: wp.vec3) -> wp.vec3:
-    """The true unit normal at a hit, not the smoothed one, in the camera's frame."""
-    shape, placement = geometry.shapes[hit.geom], view.placements[hit.geom]
+def face_normal(geometry: Geometry, view: View, geom: int, triangle: int, point: wp.vec3) -> wp.vec3:
+    """The true unit normal at a point, not the smoothed one, in the camera's frame."""
+    shape = geometry.shapes[geom]
+    placement = view.placements[geom]
     if shape.root < 0:
-        point = placement.origin + placement.rotation * ray * hit.distance
-        return primitive_normal(shape.kind, shape.size, point) * placement.rotation
-    a, b, c = corners_of(geometry.leaves, hit.triangle)
+        own_point = spread(placement.origin + placement.rotation * point)
+        return lane_of(primitive_normals(shape.kind, shape.size, own_point), 0) * placement.rotation
+    a, b, c = corners_of(geometry.leaf_values, triangle)
     return wp.normalize(wp.cross(b - a, c - a)) * placement.rotation
 
 
 @wp.func
-def _power(cosine: float, exponent: float) -> float:
-    """Close to cosine**exponent, from a series for the logarithm and a limit for the exponential."""
-    gap = 1.0 - cosine
-    result = wp.max(1.0 - exponent * gap * (1.0 + 0.4 * gap) * 0.0625, 0.0)
-    for _ in range(4):
-        result *= result
-    return result
-
-
-@wp.func
-def _primitive_uv(shape: Shape, point: wp.vec3, normal: wp.vec3) -> tuple[wp.vec2, float]:
-    """Texture coordinates on a box's face or around a round solid, and how fast they change per metre."""
-    size = shape.half
-    unit = wp.cw_div(point, size)
-    density = 0.5 / wp.min(size[0], wp.min(size[1], size[2]))
-    if shape.kind == kinds.BOX or (shape.kind == kinds.CYLINDER and normal[2] != 0.0):
-        across = wp.vec2(unit[0], -unit[1] * normal[2])
-        if normal[2] == 0.0:
-            across = wp.vec2(unit[1] * normal[0] - unit[0] * normal[1], -unit[2])
-        return across * 0.5 + wp.vec2(0.5), density
-    down = 0.5 - 0.5 * unit[2]
-    if shape.kind == kinds.SPHERE or shape.kind == kinds.ELLIPSOID:
-        down = wp.acos(unit[2]) / math.pi
-    turn = wp.atan2(unit[1], unit[0]) / math.tau
-    return wp.vec2(turn - wp.floor(turn), down), density * 0.64
-
-
-@wp.func
-def _texel(
-    geometry: Geometry,
-    shape: Shape,
-    surface: Surface,
-    hit: Hit,
-    point: wp.vec3,
-    normal: wp.vec3,
-    weights: wp.vec3,
-    footprint: float,
-) -> wp.vec3:
-    """The texture's colour over a patch that is `footprint` metres wide."""
-    image, uv, density = 0, wp.vec2(point[0], point[1]), 1.0
-    if surface.mapping == kinds.CUBE:
-        image, uv, density = cube_lookup(wp.cw_mul(point, surface.uv_scale))
-    else:
-        if surface.mapping == kinds.FROM_CORNERS:
-            uvs = geometry.uvs[hit.triangle]
-            a, b, c = corners_of(geometry.leaves, hit.triangle)
-            first, second = uvs[1] - uvs[0], uvs[2] - uvs[0]
-            uv = weights * uvs
-            density = wp.sqrt(wp.abs(first[0] * second[1] - first[1] * second[0]) / wp.length(wp.cross(b - a, c - a)))
-        elif surface.mapping != kinds.FROM_ABOVE:
-            uv, density = _primitive_uv(shape, point, normal)
-        uv = wp.vec2(uv[0] * surface.uv_scale[0], uv[1] * surface.uv_scale[1]) + surface.uv_shift
-        uv -= wp.vec2(wp.floor(uv[0]), wp.floor(uv[1]))
-    density *= wp.max(wp.abs(surface.uv_scale[0]), wp.abs(surface.uv_scale[1]))
-    return sample(geometry.texels, geometry.levels, surface.texture, image, uv, footprint * density)
-
-
-@wp.func
-def _lit(
-    geometry: Geometry, view: View, surface: Surface, point: wp.vec3, normal: wp.vec3, to_eye: wp.vec3, shadows: bool
-) -> wp.vec3:
-    diffuse, specular = geometry.ambient + wp.vec3(surface.emission), wp.vec3()
-    for index in range(view.lights.shape[0]):
-        light = view.lights[index]
-        to_light, distance, strength = -light.direction, _SUN_DISTANCE, 1.0
-        if not light.is_directional:
-            to_light = light.position - point
-            distance = wp.length(to_light)
-            to_light *= 1.0 / distance
-            off_axis = -wp.dot(to_light, light.direction)
-            if off_axis < light.least_cosine:
+def _interpolate(geometry: Geometry, hits: Hits, quads: Fragments, count: int, has_uvs: bool) -> None:
+    """Fill `own_normal`, not yet of unit length, and `texture_point`, from the corners of each pixel's triangle."""
+    for k in range(count):
+        place = quads.place[k]
+        for lane in range(quads.share_lanes.shape[1]):
+            if quads.share_lanes[k, lane] == 0.0:
                 continue
-            strength = _power(off_axis, light.exponent)
-            strength /= light.attenuation[0] + distance * (light.attenuation[1] + distance * light.attenuation[2])
-        facing = wp.dot(normal, to_light)
-        if facing <= 0.0:
-            continue
-        if shadows and light.casts_shadow:
-            start = point + normal * (_SHADOW_BIAS * (1.0 + point[2]))
-            if trace(geometry, view, start, to_light, 0.0, distance, True).geom >= 0:
-                continue
-        diffuse += light.diffuse * (facing * strength)
-        # The squared cosine to the half vector needs no square root.
-        lean = wp.max(facing + wp.dot(normal, to_eye), 0.0)
-        spread = 2.0 + 2.0 * wp.dot(to_light, to_eye)
-        if (spread - lean * lean) * surface.shininess < 12.0 * spread:
-            specular += light.specular * (_power(lean * lean / spread, 0.5 * surface.shininess) * strength)
-    return wp.min(wp.cw_mul(diffuse, surface.colour) + specular * surface.specular, wp.vec3(1.0))
+            triangle = hits.triangles[place[0], place[1] * LANES + lane]
+            normals = geometry.normals[triangle]
+            a, b, c = corners_of(geometry.leaf_values, triangle)
+            lanes = quads.own_point_lanes[k]
+            point = wp.vec3(lanes[0, lane], lanes[1, lane], lanes[2, lane])
+            face = wp.cross(b - a, c - a)
+            areas = wp.vec3(
+                wp.dot(wp.cross(b - point, c - point), face),
+                wp.dot(wp.cross(c - point, a - point), face),
+                wp.dot(wp.cross(a - point, b - point), face),
+            )
+            areas = wp.max(areas, wp.vec3(1e-36))
+            weights = areas * (1.0 / (areas[0] + areas[1] + areas[2]))
+            normal = (
+                wp.vec3(normals[0]) * weights[0] + wp.vec3(normals[1]) * weights[1] + wp.vec3(normals[2]) * weights[2]
+            )
+            for axis in range(3):
+                quads.own_normal_lanes[k, axis, lane] = normal[axis]
+            if has_uvs:
+                uvs = geometry.uvs[triangle]
+                uv, first, second = weights * uvs, uvs[1] - uvs[0], uvs[2] - uvs[0]
+                quads.texture_point_lanes[k, 0, lane] = uv[0]
+                quads.texture_point_lanes[k, 1, lane] = uv[1]
+                uv_area = wp.abs(first[0] * second[1] - first[1] * second[0])
+                quads.density[k] = wp.sqrt(uv_area / wp.max(wp.length(face), 1e-20))
 
 
 @wp.func
-def surface_colour(geometry: Geometry, view: View, hit: Hit, ray: wp.vec3, pixel: float, shadows: bool) -> wp.vec3:
-    """The colour, 0 to 1, of a hit. `pixel` is a pixel's width at a depth of 1."""
-    shape, surface, placement = geometry.shapes[hit.geom], geometry.surfaces[hit.geom], view.placements[hit.geom]
-    point = ray * hit.distance
-    own_point = placement.origin + placement.rotation * point
-    weights, own_normal = wp.vec3(), wp.vec3()
+def _paint_geom(
+    geometry: Geometry, view: View, hits: Hits, geom: int, quads: Fragments, count: int, pixel: float, shadows: bool
+) -> None:
+    shape = geometry.shapes[geom]
+    surface = geometry.surfaces[geom]
+    placement = view.placements[geom]
+    for k in range(count):
+        quads.own_point[k] = spread(placement.origin) + turned(placement.rotation, quads.point[k])
+    # Floors fill much of most images, and one quad's light often serves for all of a floor.
+    lit = wp.where(shape.kind == PLANE and is_lit_evenly(view, surface, shadows), 1, count)
     if shape.root < 0:
-        own_normal = primitive_normal(shape.kind, shape.size, own_point)
+        for k in range(lit):
+            quads.own_normal[k] = primitive_normals(shape.kind, shape.size, quads.own_point[k])
     else:
-        a, b, c = corners_of(geometry.leaves, hit.triangle)
-        face = wp.cross(b - a, c - a)
-        weights[0] = wp.max(wp.dot(wp.cross(b - own_point, c - own_point), face), 1e-36)
-        weights[1] = wp.max(wp.dot(wp.cross(c - own_point, a - own_point), face), 0.0)
-        weights[2] = wp.max(wp.dot(wp.cross(a - own_point, b - own_point), face), 0.0)
-        weights *= 1.0 / (weights[0] + weights[1] + weights[2])
-        normals = geometry.normals[hit.triangle]
-        for corner in range(3):
-            own_normal += wp.vec3(normals[corner]) * weights[corner]
-        own_normal *= 1.0 / wp.max(wp.length(own_normal), 1.0)
-    normal = own_normal * placement.rotation
-    to_eye = ray * (-1.0 / wp.length(ray))
-    colour = _lit(geometry, view, surface, point, normal, to_eye, shadows)
-    if surface.mapping == kinds.UNTEXTURED:
-        return colour
-    footprint = hit.distance * pixel / wp.max(wp.abs(wp.dot(normal, to_eye)), 1e-3)
-    return wp.cw_mul(colour, _texel(geometry, shape, surface, hit, own_point, own_normal, weights, footprint))
+        _interpolate(geometry, hits, quads, count, surface.mapping == FROM_CORNERS)
+        for k in range(count):
+            quads.own_normal[k] = normalized(quads.own_normal[k])
+    to_camera = wp.transpose(placement.rotation)
+    for k in range(lit):
+        quads.normal[k] = turned(to_camera, quads.own_normal[k])
+    light_up(geometry, view, surface, quads, lit, shadows)
+    first = quads.colour[0]
+    for k in range(lit, count):
+        quads.colour[k] = first
+    if surface.mapping != UNTEXTURED:
+        apply_texture(geometry, shape, surface, quads, count, pixel)
 
 
 @wp.func
-def sky_colour(geometry: Geometry, direction: wp.vec3, pixel: float) -> wp.vec3:
-    """The colour in a direction of the arena frame. MuJoCo's sky boxes have their Y up."""
-    if geometry.sky.count == 0:
-        return wp.vec3()
-    image, uv, density = cube_lookup(wp.vec3(direction[0], direction[2], -direction[1]))
-    return sample(geometry.texels, geometry.levels, geometry.sky, image, uv, pixel * density)
+def _collect(hits: Hits, patch: Patch, start: wp.vec2i, places: wp.array[wp.vec2i]) -> tuple[int, wp.vec2i]:
+    """List the quads of a patch that show its geom, from `start` until the list is full; and say where to go on."""
+    count, row, first = wp.int32(0), wp.int32(start[0]), wp.int32(start[1])
+    while row < patch.bottom:
+        geoms = hits.quad_geoms[row]
+        end = wp.min((patch.right + 3) >> 2, first + CAPACITY - count)
+        for quad in range(first, end):
+            places[count & NOT_NEGATIVE] = wp.vec2i(row, quad)
+            count += int(largest(-wp.abs(geoms[quad & NOT_NEGATIVE] - wp.vec4(float(patch.geom)))) == 0.0)
+        if end < (patch.right + 3) >> 2:
+            return count, wp.vec2i(row, end)
+        row += 1
+        first = patch.left >> 2
+    return count, wp.vec2i(row, first)
+
+
+@wp.func
+def paint(
+    geometry: Geometry,
+    view: View,
+    raster: Raster,
+    hits: Hits,
+    patch: Patch,
+    to_arena: wp.mat33,
+    shadows: bool,
+    quads: Fragments,
+    canvas: wp.array2d[Vectors],
+) -> None:
+    """Lay the colours of a patch's geom, or for -1 of the sky, over `canvas` wherever that is what a pixel hit."""
+    pixel, alpha = wp.max(raster.step[0], raster.step[1]), wp.float32(1.0)
+    if patch.geom >= 0:
+        alpha = geometry.surfaces[patch.geom].alpha
+    start = wp.vec2i(patch.top, patch.left >> 2)
+    while start[0] < patch.bottom:
+        count, resume = _collect(hits, patch, start, quads.place)
+        start = resume
+        if count == 0:
+            continue
+        for k in range(count):
+            place = quads.place[k]
+            others = wp.abs(hits.quad_geoms[place[0], place[1]] - wp.vec4(float(patch.geom)))
+            quads.share[k] = wp.max(wp.vec4(1.0) - others, wp.vec4())
+            quads.point[k] = scaled(rays_of(raster, place[0], place[1]), hits.quad_distances[place[0], place[1]])
+        if patch.geom < 0:
+            paint_sky(geometry, to_arena, quads, count, pixel * raster.far)
+        else:
+            _paint_geom(geometry, view, hits, patch.geom, quads, count, pixel, shadows)
+        for k in range(count):
+            place = quads.place[k]
+            cover = quads.share[k] * alpha
+            under = scaled(canvas[place[0], place[1]], wp.vec4(1.0) - cover)
+            canvas[place[0], place[1]] = under + scaled(quads.colour[k], cover)

@@ -5,17 +5,17 @@ import numpy as np
 import torch
 import warp as wp
 
+from embodichain.lab.sim.render.lanes import NOT_NEGATIVE
+
 wp.set_module_options({"enable_backward": False})
 
-# A texel's channels lie 21 bits apart in one integer, so that one multiplication weighs all three.
-_LANE = 21
-_WEIGHT_BITS = 12
-_CHANNEL = wp.constant(wp.int64(2**_LANE - 1))
+TexelPair = wp.types.matrix((2, 4), float)
+"""A texel and the one to its right. Arrays of these overlap, so that one lookup fetches both."""
 
 
 @wp.struct
 class Level:
-    """One mipmap of one image. It has a border of one texel all round, so that lookups never wrap."""
+    """One mipmap: a texture's images, one above the other, each with a border so that lookups never wrap."""
 
     first: int
     stride: int
@@ -24,7 +24,7 @@ class Level:
 
 @wp.struct
 class Texture:
-    """`count` levels for each of its one or six images, from `first` on. It is absent if `count` is 0."""
+    """`count` levels from `first` on, of one image or of a cube's six. It is absent if `count` is 0."""
 
     first: int
     count: int
@@ -38,16 +38,15 @@ class Atlas:
         self._model = model
         self._known: dict[int, tuple[int, int, float]] = {-1: (0, 0, 0.0)}
         self.levels: list[tuple[int, int, tuple[int, int]]] = []
-        self.texels: list[np.ndarray] = [np.zeros(0, np.int64)]
+        self.texels: list[np.ndarray] = [np.zeros((0, 4), np.float32)]
 
     def add(self, texture: int) -> tuple[int, int, float]:
         """The fields of `Texture` for one of the model's textures, or for -1."""
         if texture not in self._known:
             images, is_cube = self._images(texture)
             first = len(self.levels)
-            for image in images:
-                self._add_levels(image, "replicate" if is_cube else "circular")
-            self._known[texture] = first, (len(self.levels) - first) // len(images), float(max(images.shape[2:]))
+            self._add_levels(images, "replicate" if is_cube else "circular")
+            self._known[texture] = first, len(self.levels) - first, float(max(images.shape[2:]))
         return self._known[texture]
 
     def _images(self, texture: int) -> tuple[torch.Tensor, bool]:
@@ -60,58 +59,36 @@ class Atlas:
             return image.permute(2, 0, 1)[None], False
         return image.reshape(-1, width, width, 3).permute(0, 3, 1, 2).expand(6, -1, -1, -1), True
 
-    def _add_levels(self, image: torch.Tensor, border: str) -> None:
+    def _add_levels(self, images: torch.Tensor, border: str) -> None:
         while True:
-            height, width = image.shape[1:]
-            red, green, blue = torch.nn.functional.pad(image[None], (1, 1, 1, 1), border)[0].round().long()
+            height, width = images.shape[2:]
+            bordered = torch.nn.functional.pad(images / 255, (1, 1, 1, 1), border).permute(0, 2, 3, 1).reshape(-1, 3)
             self.levels.append((sum(map(len, self.texels)), width + 2, (width, height)))
-            self.texels.append((red | green << _LANE | blue << 2 * _LANE).flatten().numpy())
+            self.texels.append(torch.nn.functional.pad(bordered, (0, 1)).numpy())
             if height == width == 1:
                 return
-            image = torch.nn.functional.adaptive_avg_pool2d(image, (max(height // 2, 1), max(width // 2, 1)))
+            images = torch.nn.functional.adaptive_avg_pool2d(images, (max(height // 2, 1), max(width // 2, 1)))
 
 
 @wp.func
-def _bilinear(texels: wp.array[wp.int64], level: Level, uv: wp.vec2, total: int) -> wp.int64:
-    """Four texels around `uv` in [0, 1], with integer weights that sum to `total`."""
-    x = int((uv[0] * level.size[0] + 0.5) * 256.0)
-    y = int((uv[1] * level.size[1] + 0.5) * 256.0)
-    at = level.first + (y >> 8) * level.stride + (x >> 8)
-    lower = (total * (y & 255)) >> 8
-    upper = total - lower
-    upper_right, lower_right = (upper * (x & 255)) >> 8, (lower * (x & 255)) >> 8
-    above = texels[at] * wp.int64(upper - upper_right) + texels[at + 1] * wp.int64(upper_right)
-    at += level.stride
-    return above + texels[at] * wp.int64(lower - lower_right) + texels[at + 1] * wp.int64(lower_right)
+def bilinear(texels: wp.array[TexelPair], level: Level, u: float, v: float, image: float) -> wp.vec4:
+    """The colour at (u, v), each from 0 to 1, in one image of a level."""
+    x, y = u * level.size[0] + 0.5, v * level.size[1] + image * (level.size[1] + 2.0) + 0.5
+    at = level.first + int(y) * level.stride + int(x)
+    upper = texels[at & NOT_NEGATIVE]
+    lower = texels[(at + level.stride) & NOT_NEGATIVE]
+    across, down = x - wp.trunc(x), y - wp.trunc(y)
+    left, right = upper[0] + (lower[0] - upper[0]) * down, upper[1] + (lower[1] - upper[1]) * down
+    return left + (right - left) * across
 
 
 @wp.func
-def sample(
-    texels: wp.array[wp.int64], levels: wp.array[Level], texture: Texture, image: int, uv: wp.vec2, footprint: float
-) -> wp.vec3:
-    """The mean colour, 0 to 1, over a patch `footprint` wide at `uv`, both in units of the image."""
-    # A float's bits are a piecewise linear log2: the exponent is the level, and the mantissa the blend.
-    detail = wp.cast(wp.max(footprint * texture.resolution, 1.0), wp.int32) - wp.static(127 << 23)
-    detail = wp.min(detail, (texture.count - 1) << 23)
-    level = texture.first + image * texture.count + (detail >> 23)
-    coarser = (detail >> wp.static(23 - _WEIGHT_BITS)) & wp.static(2**_WEIGHT_BITS - 1)
-    inside = wp.vec2(wp.clamp(uv[0], 0.0, 1.0), wp.clamp(uv[1], 0.0, 1.0))
-    total = _bilinear(texels, levels[level], inside, wp.static(2**_WEIGHT_BITS) - coarser)
-    if coarser > 0:
-        total += _bilinear(texels, levels[level + 1], inside, coarser)
-    red, green = int(total & _CHANNEL), int((total >> wp.int64(_LANE)) & _CHANNEL)
-    blue = int(total >> wp.int64(2 * _LANE))
-    return wp.vec3(float(red), float(green), float(blue)) * wp.static(1 / (255 * 2**_WEIGHT_BITS))
-
-
-@wp.func
-def cube_lookup(direction: wp.vec3) -> tuple[int, wp.vec2, float]:
-    """The face of a cube map that a direction points at, the `uv` on it, and the `uv` per unit of direction."""
-    x, y, z = direction[0], direction[1], direction[2]
-    face, major, across = wp.where(z > 0.0, 4, 5), wp.abs(z), wp.vec2(wp.where(z > 0.0, x, -x), -y)
-    if wp.abs(x) >= wp.max(wp.abs(y), wp.abs(z)):
-        face, major, across = wp.where(x > 0.0, 0, 1), wp.abs(x), wp.vec2(wp.where(x > 0.0, -z, z), -y)
-    elif wp.abs(y) >= wp.abs(z):
-        face, major, across = wp.where(y > 0.0, 2, 3), wp.abs(y), wp.vec2(x, wp.where(y > 0.0, z, -z))
-    scale = 0.5 / wp.max(major, 1e-20)
-    return face, across * scale + wp.vec2(0.5), scale
+def level_for(texture: Texture, footprint: float) -> tuple[int, float]:
+    """The level for a pixel that covers `footprint` of the image's width, and the share of the next one."""
+    # A float's bits are a piecewise linear log2: the exponent is the level, and the mantissa the way to the next.
+    detail = wp.clamp(
+        wp.cast(footprint * texture.resolution, wp.int32) - wp.static(127 << 23), 0, (texture.count - 1) << 23
+    )
+    way = float(detail & wp.static(2**23 - 1)) * wp.static(2.0**-23)
+    # Only the first half of the way blends two levels, which saves lookups and errs towards the calmer one.
+    return texture.first + (detail >> 23) + int(way >= 0.5), wp.where(way < 0.5, 2.0 * way, 0.0)

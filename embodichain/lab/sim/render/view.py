@@ -1,13 +1,14 @@
-"""One env's scene in one camera's frame, and single rays through it.
+"""One env's scene in one camera's frame, and shadow rays through it.
 
 That frame has optical axes: X right, Y down, Z forward. A pixel's ray has a Z of 1, so its t is depth.
 """
 
 import warp as wp
 
-from embodichain.lab.sim.render.geometry import Geometry, Shape
+from embodichain.lab.sim.render.geometry import Geometry
+from embodichain.lab.sim.render.lanes import LANES, Vectors, dots, if_less, lane_of, largest, scaled, spread, turned
 from embodichain.lab.sim.render.lights import Light, in_view
-from embodichain.lab.sim.render.primitives import box_span, primitive_distance
+from embodichain.lab.sim.render.primitives import box_span, primitive_distances
 from embodichain.lab.sim.render.triangles import Pending, mesh_distance
 
 wp.set_module_options({"enable_backward": False})
@@ -19,16 +20,7 @@ class Placement:
 
     rotation: wp.mat33
     origin: wp.vec3
-    bounds: wp.vec4  # A ball around the geom, in the camera's frame: centre, then squared radius.
-
-
-@wp.struct
-class Hit:
-    """What a ray met: `geom` is -1 for nothing, and `triangle` matters only on a mesh."""
-
-    distance: float
-    geom: int
-    triangle: int
+    bounds: wp.vec4  # A ball around what casts its shadow, in the camera's frame: centre, then squared radius.
 
 
 @wp.struct
@@ -54,45 +46,39 @@ def place_scene(geometry: Geometry, poses: wp.array[wp.transform], camera: wp.tr
         rotation = wp.quat_to_matrix(wp.normalize(to_geom * wp.transform_get_rotation(camera)))
         origin = -wp.quat_rotate(to_geom, offset)
         centre = (shape.centre - origin) * rotation
-        view.placements[geom] = Placement(rotation, origin, wp.vec4(*centre, wp.length_sq(shape.half)))
+        reach = wp.where(shape.casts_shadow != 0, wp.length_sq(shape.half), -1.0)
+        view.placements[geom] = Placement(rotation, origin, wp.vec4(*centre, reach))
     for light in range(geometry.lights.shape[0]):
         view.lights[light] = in_view(geometry.lights[light], to_camera, poses, geometry.body_mass)
 
 
 @wp.func
-def _shape_distance(
-    geometry: Geometry, shape: Shape, origin: wp.vec3, direction: wp.vec3, near: float, far: float, view: View
-) -> tuple[float, int]:
-    if shape.root < 0:
-        t = primitive_distance(shape.kind, shape.size, origin, direction)
-        return wp.where(t >= near, t, far), -1
-    enter, leave = box_span(shape.half, origin - shape.centre, direction)
-    if wp.max(enter, near) > wp.min(leave, far):
-        return far, -1
-    t, triangle = mesh_distance(geometry.nodes, geometry.leaves, shape.root, origin, direction, near, far, view.stack)
-    return t, triangle
-
-
-@wp.func
-def trace(
-    geometry: Geometry, view: View, origin: wp.vec3, direction: wp.vec3, near: float, far: float, is_shadow: bool
-) -> Hit:
-    """The nearest hit of a ray in the camera's frame. A shadow ray takes any hit on a geom that casts one."""
-    hit = Hit(far, -1, -1)
-    inverse = 1.0 / wp.length_sq(direction)
-    for geom in range(geometry.shapes.shape[0]):
+def unshadowed(
+    geometry: Geometry, view: View, origins: Vectors, directions: Vectors, lengths: wp.vec4, wanted: wp.vec4
+) -> wp.vec4:
+    """1 for each unit ray in the camera's frame that is `wanted` (above 0) and meets no shadow caster; else 0."""
+    fars, blocked = if_less(wp.vec4(), wanted, lengths, wp.vec4(-1.0)), wp.vec4(-1.0)
+    for geom in range(wp.where(largest(fars) > 0.0, geometry.shapes.shape[0], 0)):
         bounds = view.placements[geom].bounds
-        to_centre = wp.vec3(bounds[0], bounds[1], bounds[2]) - origin
-        closest = wp.clamp(wp.dot(to_centre, direction) * inverse, near, hit.distance)
-        if wp.length_sq(to_centre - direction * closest) > bounds[3]:
+        to_centre = spread(wp.vec3(bounds[0], bounds[1], bounds[2])) - origins
+        gaps = to_centre - scaled(directions, wp.max(dots(to_centre, directions), wp.vec4()))
+        if largest(wp.min(wp.vec4(bounds[3]) - dots(gaps, gaps), fars)) < 0.0:
             continue
-        shape, placement = geometry.shapes[geom], view.placements[geom]
-        if is_shadow and shape.casts_shadow == 0:
+        shape = geometry.shapes[geom]
+        placement = view.placements[geom]
+        starts = spread(placement.origin) + turned(placement.rotation, origins)
+        ways = turned(placement.rotation, directions)
+        if shape.root < 0:
+            ts = primitive_distances(shape.kind, shape.size, starts, ways)
+            fars = if_less(ts, wp.vec4(), fars, if_less(ts, fars, blocked, fars))
             continue
-        start = placement.origin + placement.rotation * origin
-        t, triangle = _shape_distance(geometry, shape, start, placement.rotation * direction, near, hit.distance, view)
-        if t < hit.distance:
-            hit = Hit(t, geom, triangle)
-            if is_shadow:
-                break
-    return hit
+        enter, leave = box_span(shape.half, starts - spread(shape.centre), ways)
+        room = wp.min(leave, fars) - wp.max(enter, wp.vec4())
+        for lane in range(LANES):
+            if room[lane] >= 0.0:
+                start, way = lane_of(starts, lane), lane_of(ways, lane)
+                _t, triangle = mesh_distance(
+                    geometry.nodes, geometry.leaves, shape.root, start, way, 0.0, fars[lane], view.stack
+                )
+                fars[lane] = wp.where(triangle >= 0, -1.0, fars[lane])
+    return if_less(fars, wp.vec4(), wp.vec4(), wp.vec4(1.0))

@@ -6,15 +6,15 @@ few pixels that each does better with a ray of its own. Near boxes come first, a
 
 import warp as wp
 
-from embodichain.lab.sim.render.bvh import WIDTH
 from embodichain.lab.sim.render.geometry import Geometry, Shape
-from embodichain.lab.sim.render.primitives import primitive_distance
+from embodichain.lab.sim.render.lanes import LANES, Vectors, along, if_less, largest, spread, square_roots, turned
+from embodichain.lab.sim.render.primitives import primitive_distances
 from embodichain.lab.sim.render.triangles import facets_from, mesh_distance, nearest_facet
-from embodichain.lab.sim.render.view import Hit, Placement, View
+from embodichain.lab.sim.render.view import Placement, View
 
 wp.set_module_options({"enable_backward": False})
 
-_FEW_PIXELS = 9
+_FEW_PIXELS = 16
 
 
 @wp.struct
@@ -26,6 +26,17 @@ class Raster:
     focal: wp.vec2
     near: float
     far: float
+
+
+@wp.struct
+class Hits:
+    """What each pixel of a band has met so far. Rows are padded to whole quads, and `quad_*` are views of those."""
+
+    distances: wp.array2d[float]
+    geoms: wp.array2d[float]  # -1 for none. As floats, they are selected by the same instructions as distances.
+    triangles: wp.array2d[int]
+    quad_distances: wp.array2d[wp.vec4]
+    quad_geoms: wp.array2d[wp.vec4]
 
 
 @wp.struct
@@ -50,96 +61,150 @@ def ray_of(raster: Raster, row: int, column: int) -> wp.vec3:
 
 
 @wp.func
-def _reach(half: wp.vec3, axis: wp.vec3) -> float:
-    return wp.dot(half, wp.abs(axis))
+def rays_of(raster: Raster, row: int, quad: int) -> Vectors:
+    """The rays of a row's pixels from `4 * quad` on."""
+    columns = wp.vec4(float(quad * LANES)) + wp.vec4(0.0, 1.0, 2.0, 3.0)
+    xs = wp.vec4(raster.corner[0]) + columns * raster.step[0]
+    return wp.matrix_from_rows(xs, wp.vec4(ray_of(raster, row, 0)[1]), wp.vec4(1.0))
 
 
 @wp.func
-def _span(
-    offset: wp.vec3, half: wp.vec3, across: wp.vec3, forward: wp.vec3, corner: float, focal: float, first: int, end: int
-) -> tuple[int, int]:
-    """Narrow the pixels `first` to `end` along one image axis to those of a box at `offset` from the camera."""
-    x, z = wp.dot(offset, across), wp.dot(offset, forward)
-    depth = _reach(half, forward)
-    if z - depth > 1e-4 * z:
-        # Sheared so that the box's centre lies straight ahead, which keeps the bound tight off the axis.
-        slope = x / z
-        radius = _reach(half, across - forward * slope) / (z - depth) * focal + 1e-3
-        centre = (slope - corner) * focal
-        low, high = wp.max(centre - radius, float(first)), wp.min(centre + radius + 1.0, float(end))
-        return int(wp.ceil(wp.min(low, float(end)))), int(wp.max(high, 0.0))
-    # The box is beside or around the camera: it keeps all the pixels, unless it lies wholly to one side.
-    lowest, highest = corner + (float(first) - 0.5) / focal, corner + float(end) / focal
-    is_before = x - lowest * z + _reach(half, across - forward * lowest) < 0.0
-    is_after = x - highest * z - _reach(half, across - forward * highest) > 0.0
-    return first, wp.where(is_before or is_after, first, end)
+def _sheared_reach(halves: Vectors, rounding: float, across: wp.vec3, forward: wp.vec3, slopes: wp.vec4) -> wp.vec4:
+    """How far boxes extend from their centres along `across - slope * forward`."""
+    reach = wp.vec4()
+    if rounding > 0.0:
+        reach = square_roots(wp.vec4(1.0) + wp.cw_mul(slopes, slopes)) * rounding
+    for axis in range(3):
+        reach += wp.cw_mul(halves[axis], wp.abs(wp.vec4(across[axis]) - slopes * forward[axis]))
+    return reach
 
 
 @wp.func
-def _projected(raster: Raster, placement: Placement, centre: wp.vec3, half: wp.vec3, within: Patch) -> Patch:
-    """The part of a patch that a box in the geom's frame covers."""
-    axes, offset = wp.transpose(placement.rotation), centre - placement.origin
-    z, depth = wp.dot(offset, axes[2]), _reach(half, axes[2])
-    left, right = _span(offset, half, axes[0], axes[2], raster.corner[0], raster.focal[0], within.left, within.right)
-    top, bottom = _span(offset, half, axes[1], axes[2], raster.corner[1], raster.focal[1], within.top, within.bottom)
-    if half[0] < 0.0 or z + depth < raster.near or z - depth > raster.far or top >= bottom:
-        right = left
-    return Patch(left, right, top, bottom, z - depth, within.geom, within.child)
+def _spans(
+    offsets: Vectors,
+    halves: Vectors,
+    rounding: float,
+    across: wp.vec3,
+    forward: wp.vec3,
+    corner: float,
+    focal: float,
+    first: int,
+    end: int,
+) -> tuple[wp.vec4i, wp.vec4i]:
+    """Narrow the pixels `first` to `end` along one image axis to those of four boxes at `offsets` from the camera."""
+    x, z = along(offsets, across), along(offsets, forward)
+    nearest, least = z - along(halves, wp.abs(forward)) - wp.vec4(rounding), wp.abs(z) * 1e-4 + wp.vec4(1e-9)
+    start, stop = wp.vec4(float(first)), wp.vec4(float(end))
+    # Sheared so that a box's centre lies straight ahead, which keeps the bound tight off the axis.
+    slopes = wp.cw_div(x, wp.max(z, least))
+    radii = wp.cw_div(
+        _sheared_reach(halves, rounding, across, forward, slopes), wp.max(nearest, least)
+    ) * focal + wp.vec4(1e-3)
+    centres = (slopes - wp.vec4(corner)) * focal + wp.vec4(1.0)
+    low, high = centres - radii, centres + radii
+    if largest(least - nearest) > 0.0:
+        # A box beside or around the camera keeps all the pixels, unless it lies wholly to one side.
+        lowest, highest = (start - wp.vec4(0.5)) / focal + wp.vec4(corner), stop / focal + wp.vec4(corner)
+        before = x - wp.cw_mul(lowest, z) + _sheared_reach(halves, rounding, across, forward, lowest)
+        after = x - wp.cw_mul(highest, z) - _sheared_reach(halves, rounding, across, forward, highest)
+        low = if_less(nearest, least, start, low)
+        high = if_less(nearest, least, if_less(wp.min(before, -after), wp.vec4(), start, stop), high)
+    return wp.vec4i(wp.min(wp.max(low, start), stop)), wp.vec4i(wp.min(wp.max(high, start), stop))
 
 
 @wp.func
-def _push(patches: wp.array[Patch], bottom: int, top: int, patch: Patch) -> int:
-    """Insert a patch, unless it is empty, into `patches[bottom:top]`, which has its nearest last; returns the end."""
-    if patch.left >= patch.right:
-        return top
-    slot = top
-    while slot > bottom and patches[slot - 1].distance < patch.distance:
-        patches[slot] = patches[slot - 1]
-        slot -= 1
-    patches[slot] = patch
-    return top + 1
+def _push_boxes(
+    raster: Raster,
+    placement: Placement,
+    centres: Vectors,
+    halves: Vectors,
+    rounding: float,
+    children: wp.vec4i,
+    count: int,
+    within: Patch,
+    patches: wp.array[Patch],
+    floor: int,
+    top: int,
+) -> int:
+    """Insert the patches of `count` boxes in the geom's frame into `patches[floor:top]`, which has its nearest last."""
+    axes, offsets = wp.transpose(placement.rotation), centres - spread(placement.origin)
+    z, depths = along(offsets, axes[2]), along(halves, wp.abs(axes[2])) + wp.vec4(rounding)
+    lefts, rights = _spans(
+        offsets, halves, rounding, axes[0], axes[2], raster.corner[0], raster.focal[0], within.left, within.right
+    )
+    tops, bottoms = _spans(
+        offsets, halves, rounding, axes[1], axes[2], raster.corner[1], raster.focal[1], within.top, within.bottom
+    )
+    nearest = z - depths
+    in_range = wp.min(wp.min(z + depths - wp.vec4(raster.near), wp.vec4(raster.far) - nearest), halves[0])
+    for lane in range(LANES):
+        if (
+            lane < count
+            and wp.min(rights[lane] - lefts[lane], bottoms[lane] - tops[lane]) > 0
+            and in_range[lane] >= 0.0
+        ):
+            slot = wp.int32(top)
+            while slot > floor and patches[slot - 1].distance < nearest[lane]:
+                patches[slot] = patches[slot - 1]
+                slot -= 1
+            patches[slot] = Patch(
+                lefts[lane], rights[lane], tops[lane], bottoms[lane], nearest[lane], within.geom, children[lane]
+            )
+            top += 1
+    return top
 
 
 @wp.func
-def _is_hidden(hits: wp.array2d[Hit], patch: Patch) -> bool:
+def _is_hidden(hits: Hits, patch: Patch) -> bool:
     for row in range(patch.top, patch.bottom):
         for column in range(patch.left, patch.right):
-            if hits[row, column].distance > patch.distance:
+            if hits.distances[row, column] > patch.distance:
                 return False
     return True
 
 
 @wp.func
-def _draw_primitive(raster: Raster, placement: Placement, shape: Shape, patch: Patch, hits: wp.array2d[Hit]) -> None:
+def _draw_primitive(raster: Raster, placement: Placement, shape: Shape, patch: Patch, hits: Hits) -> None:
+    origins = spread(placement.origin)
     for row in range(patch.top, patch.bottom):
-        for column in range(patch.left, patch.right):
-            known = hits[row, column].distance
-            if known > patch.distance:
-                direction = placement.rotation * ray_of(raster, row, column)
-                t = primitive_distance(shape.kind, shape.size, placement.origin, direction)
-                if t < known and t >= raster.near:
-                    hits[row, column] = Hit(t, patch.geom, -1)
+        distances, geoms = hits.quad_distances[row], hits.quad_geoms[row]
+        for quad in range(patch.left >> 2, (patch.right + 3) >> 2):
+            known = distances[quad]
+            ts = primitive_distances(
+                shape.kind, shape.size, origins, turned(placement.rotation, rays_of(raster, row, quad))
+            )
+            ts = if_less(ts, wp.vec4(raster.near), known, ts)
+            geoms[quad] = if_less(ts, known, wp.vec4(float(patch.geom)), geoms[quad])
+            distances[quad] = wp.min(ts, known)
 
 
 @wp.func
-def _draw_leaf(geometry: Geometry, raster: Raster, placement: Placement, patch: Patch, hits: wp.array2d[Hit]) -> None:
+def _record(hits: Hits, row: int, column: int, distance: float, geom: int, triangle: int) -> None:
+    hits.distances[row, column] = distance
+    hits.geoms[row, column] = float(geom)
+    hits.triangles[row, column] = triangle
+
+
+@wp.func
+def _draw_leaf(geometry: Geometry, raster: Raster, placement: Placement, patch: Patch, hits: Hits) -> None:
     leaf = -1 - patch.child
     facets = facets_from(geometry.leaves[leaf], placement.origin)
     for row in range(patch.top, patch.bottom):
         for column in range(patch.left, patch.right):
-            known = hits[row, column].distance
+            known = hits.distances[row, column]
             if known > patch.distance:
                 t, lane = nearest_facet(facets, placement.rotation * ray_of(raster, row, column), raster.near, known)
                 if lane >= 0:
-                    hits[row, column] = Hit(t, patch.geom, leaf * WIDTH + lane)
+                    _record(hits, row, column, t, patch.geom, leaf * LANES + lane)
 
 
 @wp.func
-def _draw_subtree(geometry: Geometry, view: View, raster: Raster, patch: Patch, hits: wp.array2d[Hit]) -> None:
-    placement = view.placements[patch.geom]
+def _draw_subtree(
+    geometry: Geometry, view: View, raster: Raster, placement: Placement, patch: Patch, hits: Hits
+) -> None:
     for row in range(patch.top, patch.bottom):
         for column in range(patch.left, patch.right):
-            known = hits[row, column].distance
+            known = hits.distances[row, column]
             if known > patch.distance:
                 direction = placement.rotation * ray_of(raster, row, column)
                 t, triangle = mesh_distance(
@@ -153,37 +218,53 @@ def _draw_subtree(geometry: Geometry, view: View, raster: Raster, patch: Patch, 
                     view.stack,
                 )
                 if triangle >= 0:
-                    hits[row, column] = Hit(t, patch.geom, triangle)
+                    _record(hits, row, column, t, patch.geom, triangle)
 
 
 @wp.func
 def find_hits(
-    geometry: Geometry, view: View, raster: Raster, rows: int, patches: wp.array[Patch], hits: wp.array2d[Hit]
-) -> None:
-    """Fill the first `rows` of `hits`. `patches` is room for the geoms, and for a walk through one hierarchy."""
+    geometry: Geometry,
+    view: View,
+    raster: Raster,
+    rows: int,
+    least_alpha: float,
+    patches: wp.array[Patch],
+    shown: wp.array[Patch],
+    hits: Hits,
+) -> int:
+    """Fill the first `rows` of `hits`, from the geoms of at least that alpha.
+
+    `patches` is room to work in. Returns how many geoms may show, whose patches are left in `shown`.
+    """
     for row in range(rows):
-        for column in range(hits.shape[1]):
-            hits[row, column] = Hit(raster.far, -1, -1)
+        for quad in range(hits.quad_geoms.shape[1]):
+            hits.quad_distances[row, quad] = wp.vec4(raster.far)
+            hits.quad_geoms[row, quad] = wp.vec4(-1.0)
     top = wp.int32(0)
     for geom in range(geometry.shapes.shape[0]):
         shape = geometry.shapes[geom]
-        whole = Patch(0, hits.shape[1], 0, rows, 0.0, geom, shape.root)
-        top = _push(patches, 0, top, _projected(raster, view.placements[geom], shape.centre, shape.half, whole))
+        whole = Patch(0, hits.geoms.shape[1], 0, rows, 0.0, geom, -1)
+        box, half, root = spread(shape.centre), spread(shape.core), wp.vec4i(shape.root)
+        if geometry.surfaces[geom].alpha >= least_alpha:
+            top = _push_boxes(raster, view.placements[geom], box, half, shape.rounding, root, 1, whole, patches, 0, top)
+    shown_count = wp.int32(top)
+    for index in range(top):
+        shown[index] = patches[index]
     while top > 0:
         top -= 1
         patch = patches[top]
         placement = view.placements[patch.geom]
+        if _is_hidden(hits, patch):
+            continue
         if geometry.shapes[patch.geom].root < 0:
             _draw_primitive(raster, placement, geometry.shapes[patch.geom], patch, hits)
-        elif _is_hidden(hits, patch):
-            continue
         elif patch.child < 0:
             _draw_leaf(geometry, raster, placement, patch, hits)
         elif (patch.right - patch.left) * (patch.bottom - patch.top) <= _FEW_PIXELS:
-            _draw_subtree(geometry, view, raster, patch, hits)
+            _draw_subtree(geometry, view, raster, placement, patch, hits)
         else:
-            node, bottom = geometry.nodes[patch.child], top
-            centres, halves = wp.transpose(node.centre), wp.transpose(node.half)
-            for lane in range(WIDTH):
-                patch.child = node.child[lane]
-                top = _push(patches, bottom, top, _projected(raster, placement, centres[lane], halves[lane], patch))
+            node = geometry.nodes[patch.child]
+            top = _push_boxes(
+                raster, placement, node.centre, node.half, 0.0, node.child, LANES, patch, patches, top, top
+            )
+    return shown_count

@@ -1,0 +1,52 @@
+"""A list of the quads of pixels that show one geom, on their way to a colour.
+
+Shading is a series of short loops over such a list. Each has few enough live values to stay in vector
+registers, which one long function per pixel does not.
+"""
+
+from typing import Any
+
+import warp as wp
+
+from embodichain.lab.sim.render.lanes import LANES, Vectors
+
+wp.set_module_options({"enable_backward": False})
+
+CAPACITY = 64
+
+
+@wp.struct
+class Fragments:
+    """An entry per quad. Lanes with a `share` of 0 show something else, and hold harmless values."""
+
+    place: wp.array[wp.vec2i]  # The row, and the quad in it.
+    share: wp.array[wp.vec4]
+    point: wp.array[Vectors]  # In the camera's frame, as are `normal` and `to_eye`.
+    normal: wp.array[Vectors]
+    to_eye: wp.array[Vectors]
+    own_point: wp.array[Vectors]  # In the geom's frame, as is `own_normal`.
+    own_normal: wp.array[Vectors]
+    to_light: wp.array[Vectors]
+    strength: wp.array[wp.vec4]
+    texture_point: wp.array[Vectors]  # u, v, and which image of a cube map.
+    density: wp.array[float]  # Texture coordinates per metre.
+    texel: wp.array2d[wp.vec4]  # Red, green and blue, for each lane.
+    colour: wp.array[Vectors]
+    # The same memory, to write single lanes.
+    share_lanes: wp.array2d[float]
+    own_point_lanes: wp.array3d[float]
+    own_normal_lanes: wp.array3d[float]
+    texture_point_lanes: wp.array3d[float]
+
+
+def new_fragments(device: Any) -> Any:
+    """An empty list with room for CAPACITY quads."""
+    fragments = Fragments()
+    for name, field in Fragments.vars.items():  # type: ignore[attr-defined]
+        if name.endswith("_lanes"):
+            setattr(fragments, name, getattr(fragments, name.removesuffix("_lanes")).view(float))
+        else:
+            setattr(
+                fragments, name, wp.zeros((CAPACITY, LANES)[: field.type.ndim], dtype=field.type.dtype, device=device)
+            )
+    return fragments

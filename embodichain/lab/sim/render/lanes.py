@@ -1,0 +1,96 @@
+"""Arithmetic on four values at once, which the compiler turns into the CPU's vector instructions."""
+
+import warp as wp
+
+wp.set_module_options({"enable_backward": False})
+
+LANES = 4
+
+NOT_NEGATIVE = 2**31 - 1
+"""As a mask on an index, it spares a hot lookup Warp's handling of negative ones."""
+
+Vectors = wp.types.matrix((3, LANES), float)
+"""Four vectors side by side, a row per axis."""
+
+
+@wp.func
+def spread(vector: wp.vec3) -> Vectors:
+    """One vector in every lane."""
+    return wp.matrix_from_rows(wp.vec4(vector[0]), wp.vec4(vector[1]), wp.vec4(vector[2]))
+
+
+@wp.func
+def lane_of(vectors: Vectors, lane: int) -> wp.vec3:
+    return wp.vec3(vectors[0, lane], vectors[1, lane], vectors[2, lane])
+
+
+@wp.func
+def along(vectors: Vectors, direction: wp.vec3) -> wp.vec4:
+    """The dot product of each vector with one direction."""
+    return vectors[0] * direction[0] + vectors[1] * direction[1] + vectors[2] * direction[2]
+
+
+@wp.func
+def dots(a: Vectors, b: Vectors) -> wp.vec4:
+    return wp.cw_mul(a[0], b[0]) + wp.cw_mul(a[1], b[1]) + wp.cw_mul(a[2], b[2])
+
+
+@wp.func
+def crosses(a: Vectors, b: Vectors) -> Vectors:
+    return wp.matrix_from_rows(
+        wp.cw_mul(a[1], b[2]) - wp.cw_mul(a[2], b[1]),
+        wp.cw_mul(a[2], b[0]) - wp.cw_mul(a[0], b[2]),
+        wp.cw_mul(a[0], b[1]) - wp.cw_mul(a[1], b[0]),
+    )
+
+
+@wp.func
+def scaled(vectors: Vectors, factors: wp.vec4) -> Vectors:
+    """Each vector times its own factor."""
+    return wp.matrix_from_rows(
+        wp.cw_mul(vectors[0], factors), wp.cw_mul(vectors[1], factors), wp.cw_mul(vectors[2], factors)
+    )
+
+
+@wp.func
+def turned(rotation: wp.mat33, vectors: Vectors) -> Vectors:
+    return wp.matrix_from_rows(along(vectors, rotation[0]), along(vectors, rotation[1]), along(vectors, rotation[2]))
+
+
+@wp.func
+def square_roots(values: wp.vec4) -> wp.vec4:
+    """0 for a negative value."""
+    safe = wp.max(values, wp.vec4())
+    return wp.vec4(wp.sqrt(safe[0]), wp.sqrt(safe[1]), wp.sqrt(safe[2]), wp.sqrt(safe[3]))
+
+
+@wp.func
+def normalized(vectors: Vectors) -> Vectors:
+    return scaled(vectors, wp.cw_div(wp.vec4(1.0), square_roots(dots(vectors, vectors) + wp.vec4(1e-36))))
+
+
+@wp.func
+def if_less(a: wp.vec4, b: wp.vec4, then: wp.vec4, otherwise: wp.vec4) -> wp.vec4:
+    """`then` in the lanes where a < b."""
+    result = wp.vec4()
+    for lane in range(LANES):
+        result[lane] = wp.where(a[lane] < b[lane], then[lane], otherwise[lane])
+    return result
+
+
+@wp.func
+def reciprocals(values: wp.vec4) -> wp.vec4:
+    """1 / values, and finite where they are 0."""
+    return wp.cw_div(wp.vec4(1.0), if_less(wp.abs(values), wp.vec4(1e-18), wp.vec4(1e-18), values))
+
+
+@wp.func
+def largest(values: wp.vec4) -> float:
+    return wp.max(wp.max(values[0], values[1]), wp.max(values[2], values[3]))
+
+
+@wp.func
+def saturated(colours: Vectors) -> Vectors:
+    """Colours with each channel at most 1."""
+    one = wp.vec4(1.0)
+    return wp.matrix_from_rows(wp.min(colours[0], one), wp.min(colours[1], one), wp.min(colours[2], one))
