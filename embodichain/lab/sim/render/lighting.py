@@ -28,11 +28,14 @@ def _powers(cosines: wp.vec4, exponent: float) -> wp.vec4:
 def _aim(light: Light, quads: Fragments, count: int) -> None:
     """Fill `to_light` and `strength`."""
     if light.is_directional:
-        for k in range(count):
+        k = wp.int32(0)
+        while k < count:
             quads.to_light[k] = spread(-light.direction)
             quads.strength[k] = wp.vec4(1.0)
+            k += 1
         return
-    for k in range(count):
+    k = wp.int32(0)
+    while k < count:
         offsets = spread(light.position) - quads.point[k]
         distances = square_roots(dots(offsets, offsets)) + wp.vec4(1e-9)
         to_light = scaled(offsets, wp.cw_div(wp.vec4(1.0), distances))
@@ -41,11 +44,13 @@ def _aim(light: Light, quads: Fragments, count: int) -> None:
         falloff = wp.cw_mul(distances, wp.vec4(light.attenuation[1]) + distances * light.attenuation[2])
         quads.to_light[k] = to_light
         quads.strength[k] = wp.cw_div(beam, falloff + wp.vec4(light.attenuation[0] + 1e-9))
+        k += 1
 
 
 @wp.func
 def _shadow(geometry: Geometry, view: View, light: Light, quads: Fragments, count: int) -> None:
-    for k in range(count):
+    k = wp.int32(0)
+    while k < count:
         points = quads.point[k]
         normals = quads.normal[k]
         lengths = wp.vec4(_SUN_DISTANCE)
@@ -55,6 +60,7 @@ def _shadow(geometry: Geometry, view: View, light: Light, quads: Fragments, coun
         wanted = wp.min(wp.min(quads.strength[k], quads.share[k]), dots(normals, quads.to_light[k]))
         reached = unshadowed(geometry, view, starts, quads.to_light[k], lengths, wanted)
         quads.strength[k] = wp.cw_mul(quads.strength[k], reached)
+        k += 1
 
 
 @wp.func
@@ -71,21 +77,28 @@ def is_lit_evenly(view: View, surface: Surface, shadows: bool) -> bool:
 def light_up(geometry: Geometry, view: View, surface: Surface, quads: Fragments, count: int, shadows: bool) -> None:
     """Fill `colour` from `point` and `normal`."""
     ambient = spread(wp.cw_mul(geometry.ambient + wp.vec3(surface.emission), surface.colour))
-    for k in range(count):
+    k = wp.int32(0)
+    while k < count:
         quads.colour[k] = ambient
-    for k in range(wp.where(surface.specular > 0.0, count, 0)):
+        k += 1
+    k = wp.int32(0)
+    while k < wp.where(surface.specular > 0.0, count, 0):
         quads.to_eye[k] = -normalized(quads.point[k])
+        k += 1
     for index in range(view.lights.shape[0]):
         light = view.lights[index]
         _aim(light, quads, count)
         if shadows and light.casts_shadow:
             _shadow(geometry, view, light, quads, count)
         diffuse = spread(wp.cw_mul(light.diffuse, surface.colour))
-        for k in range(count):
+        k = wp.int32(0)
+        while k < count:
             facing = wp.max(dots(quads.normal[k], quads.to_light[k]), wp.vec4())
             quads.colour[k] = quads.colour[k] + scaled(diffuse, wp.cw_mul(facing, quads.strength[k]))
+            k += 1
         specular = light.specular * surface.specular
-        for k in range(wp.where(wp.max(specular) > 0.0, count, 0)):
+        k = wp.int32(0)
+        while k < wp.where(wp.max(specular) > 0.0, count, 0):
             facing = dots(quads.normal[k], quads.to_light[k])
             # The squared cosine to the half vector needs no square root.
             lean = wp.max(facing + dots(quads.normal[k], quads.to_eye[k]), wp.vec4())
@@ -96,5 +109,8 @@ def light_up(geometry: Geometry, view: View, surface: Surface, quads: Fragments,
             quads.colour[k] = quads.colour[k] + scaled(
                 spread(specular), if_less(wp.vec4(), facing, highlight, wp.vec4())
             )
-    for k in range(count):
+            k += 1
+    k = wp.int32(0)
+    while k < count:
         quads.colour[k] = saturated(quads.colour[k])
+        k += 1

@@ -51,13 +51,18 @@ def _write_geometry(
         distances, geoms, at = hits.distances[row], hits.geoms[row], first_row + row
         if images.depth.shape[0] > 0:
             depths = images.depth[env, at]
-            for column in range(width):
+            column = wp.int32(0)
+            while column < width:
                 depths[column] = wp.where(geoms[column] >= 0.0, distances[column], 0.0)
+                column += 1
         if images.mask.shape[0] > 0:
             masks = images.mask[env, at]
-            for column in range(width):
+            column = wp.int32(0)
+            while column < width:
                 masks[column] = geometry.mask_ids[int(geoms[column] + 1.0) & NOT_NEGATIVE]
-        for column in range(wp.where(needs_ray, width, 0)):
+                column += 1
+        column = wp.int32(0)
+        while column < wp.where(needs_ray, width, 0):
             normal, position, disparity = wp.vec3(), wp.vec3(), 0.0
             if geoms[column] >= 0.0:
                 point = ray_of(raster, row, column) * distances[column]
@@ -75,6 +80,7 @@ def _write_geometry(
                 images.position[env, at, column] = position
             if images.disparity.shape[0] > 0:
                 images.disparity[env, at, column] = disparity
+            column += 1
 
 
 @wp.func
@@ -84,12 +90,14 @@ def _write_colours(
     width = image.shape[1]
     for row in range(rows):
         line = image[first_row + row]
-        for quad in range(canvas.shape[1]):
+        quad = wp.int32(0)
+        while quad < canvas.shape[1]:
             levels = canvas[row, quad] * (255.0 * scale) + Vectors(0.5)
             packed = wp.vec4i(levels[0]) + wp.vec4i(levels[1]) * 256 + wp.vec4i(levels[2]) * 65536 + wp.vec4i(_OPAQUE)
             for lane in range(LANES):  # Backwards, so that lanes past the row's end are overwritten.
                 last = wp.static(LANES - 1) - lane
                 line[wp.min(quad * LANES + last, width - 1)] = packed[last]
+            quad += 1
 
 
 @wp.func
@@ -155,8 +163,10 @@ def draw_bands(
                 other_eye = other_eyes[env]
             _write_geometry(geometry, view, raster, camera, other_eye, hits, images, env, first_row, rows, width)
         for row in range(wp.where(last_sample > 0, rows, 0)):
-            for quad in range(canvas.shape[1]):
+            quad = wp.int32(0)
+            while quad < canvas.shape[1]:
                 sums[row, quad] = canvas[row, quad] + sums[row, quad] * float(sample > 0)
+                quad += 1
     if has_colour:
         _write_colours(
             wp.where(last_sample > 0, sums, canvas), 1.0 / float(last_sample + 1), images.color[env], first_row, rows

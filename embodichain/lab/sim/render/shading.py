@@ -40,7 +40,8 @@ def face_normal(geometry: Geometry, view: View, geom: int, triangle: int, point:
 @wp.func
 def _interpolate(geometry: Geometry, hits: Hits, quads: Fragments, count: int, has_uvs: bool) -> None:
     """Fill `own_normal`, not yet of unit length, and `texture_point`, from the corners of each pixel's triangle."""
-    for k in range(count):
+    k = wp.int32(0)
+    while k < count:
         place = quads.place[k]
         for lane in range(quads.share_lanes.shape[1]):
             if quads.share_lanes[k, lane] == 0.0:
@@ -70,6 +71,7 @@ def _interpolate(geometry: Geometry, hits: Hits, quads: Fragments, count: int, h
                 quads.texture_point_lanes[k, 1, lane] = uv[1]
                 uv_area = wp.abs(first[0] * second[1] - first[1] * second[0])
                 quads.density[k] = wp.sqrt(uv_area / wp.max(wp.length(face), 1e-20))
+        k += 1
 
 
 @wp.func
@@ -79,24 +81,34 @@ def _paint_geom(
     shape = geometry.shapes[geom]
     surface = geometry.surfaces[geom]
     placement = view.placements[geom]
-    for k in range(count):
+    k = wp.int32(0)
+    while k < count:
         quads.own_point[k] = spread(placement.origin) + turned(placement.rotation, quads.point[k])
+        k += 1
     # Floors fill much of most images, and one quad's light often serves for all of a floor.
     lit = wp.where(shape.kind == PLANE and is_lit_evenly(view, surface, shadows), 1, count)
     if shape.root < 0:
-        for k in range(lit):
+        k = wp.int32(0)
+        while k < lit:
             quads.own_normal[k] = primitive_normals(shape.kind, shape.size, quads.own_point[k])
+            k += 1
     else:
         _interpolate(geometry, hits, quads, count, surface.mapping == FROM_CORNERS)
-        for k in range(count):
+        k = wp.int32(0)
+        while k < count:
             quads.own_normal[k] = normalized(quads.own_normal[k])
+            k += 1
     to_camera = wp.transpose(placement.rotation)
-    for k in range(lit):
+    k = wp.int32(0)
+    while k < lit:
         quads.normal[k] = turned(to_camera, quads.own_normal[k])
+        k += 1
     light_up(geometry, view, surface, quads, lit, shadows)
     first = quads.colour[0]
-    for k in range(lit, count):
+    k = wp.int32(lit)
+    while k < count:
         quads.colour[k] = first
+        k += 1
     if surface.mapping != UNTEXTURED:
         apply_texture(geometry, shape, surface, quads, count, pixel)
 
@@ -108,9 +120,11 @@ def _collect(hits: Hits, patch: Patch, start: wp.vec2i, places: wp.array[wp.vec2
     while row < patch.bottom:
         geoms = hits.quad_geoms[row]
         end = wp.min((patch.right + 3) >> 2, first + CAPACITY - count)
-        for quad in range(first, end):
+        quad = wp.int32(first)
+        while quad < end:
             places[count & NOT_NEGATIVE] = wp.vec2i(row, quad)
             count += int(largest(-wp.abs(geoms[quad & NOT_NEGATIVE] - wp.vec4(float(patch.geom)))) == 0.0)
+            quad += 1
         if end < (patch.right + 3) >> 2:
             return count, wp.vec2i(row, end)
         row += 1
@@ -140,17 +154,21 @@ def paint(
         start = resume
         if count == 0:
             continue
-        for k in range(count):
+        k = wp.int32(0)
+        while k < count:
             place = quads.place[k]
             others = wp.abs(hits.quad_geoms[place[0], place[1]] - wp.vec4(float(patch.geom)))
             quads.share[k] = wp.max(wp.vec4(1.0) - others, wp.vec4())
             quads.point[k] = scaled(rays_of(raster, place[0], place[1]), hits.quad_distances[place[0], place[1]])
+            k += 1
         if patch.geom < 0:
             paint_sky(geometry, to_arena, quads, count, pixel * raster.far)
         else:
             _paint_geom(geometry, view, hits, patch.geom, quads, count, pixel, shadows)
-        for k in range(count):
+        k = wp.int32(0)
+        while k < count:
             place = quads.place[k]
             cover = quads.share[k] * alpha
             under = scaled(canvas[place[0], place[1]], wp.vec4(1.0) - cover)
             canvas[place[0], place[1]] = under + scaled(quads.colour[k], cover)
+            k += 1

@@ -65,7 +65,8 @@ def _wrapped(values: wp.vec4) -> wp.vec4:
 def _multiply(geometry: Geometry, texture: Texture, quads: Fragments, count: int) -> None:
     """Multiply `colour` by the texture's mean within `density` of `texture_point`."""
     texels, points = geometry.texels, quads.texture_point_lanes
-    for k in range(count):
+    k = wp.int32(0)
+    while k < count:
         index, coarser = level_for(texture, quads.density[k])
         level = geometry.levels[index]
         for lane in range(LANES):
@@ -75,9 +76,12 @@ def _multiply(geometry: Geometry, texture: Texture, quads: Fragments, count: int
             for lane in range(LANES):
                 texel = bilinear(texels, level, points[k, 0, lane], points[k, 1, lane], points[k, 2, lane])
                 quads.texel[k, lane] = quads.texel[k, lane] + (texel - quads.texel[k, lane]) * coarser
-    for k in range(count):
+        k += 1
+    k = wp.int32(0)
+    while k < count:
         channels = wp.matrix_from_cols(quads.texel[k, 0], quads.texel[k, 1], quads.texel[k, 2], quads.texel[k, 3])
         quads.colour[k] = wp.cw_mul(quads.colour[k], wp.matrix_from_rows(channels[0], channels[1], channels[2]))
+        k += 1
 
 
 @wp.func
@@ -86,26 +90,33 @@ def apply_texture(
 ) -> None:
     """Multiply `colour` by the surface's texture. `pixel` is a pixel's width at a depth of 1."""
     if surface.mapping == kinds.CUBE:
-        for k in range(count):
+        k = wp.int32(0)
+        while k < count:
             on_cube, densities = _cube_lookup(wp.cw_mul(quads.own_point[k], spread(surface.uv_scale)))
             quads.texture_point[k] = on_cube
             quads.density[k] = largest(wp.cw_mul(densities, quads.share[k]))
+            k += 1
     else:
         if surface.mapping == kinds.PER_FACE or surface.mapping == kinds.AROUND:
-            for k in range(count):
+            k = wp.int32(0)
+            while k < count:
                 for lane in range(LANES):
                     uv = _primitive_uv(shape, lane_of(quads.own_point[k], lane), lane_of(quads.own_normal[k], lane))
                     quads.texture_point_lanes[k, 0, lane] = uv[0]
                     quads.texture_point_lanes[k, 1, lane] = uv[1]
                 quads.density[k] = 0.5 / wp.min(shape.half)
+                k += 1
         plain_points = wp.where(surface.mapping == kinds.FROM_ABOVE, quads.own_point, quads.texture_point)
-        for k in range(count):
+        k = wp.int32(0)
+        while k < count:
             plain = plain_points[k]
             u = _wrapped(plain[0] * surface.uv_scale[0] + wp.vec4(surface.uv_shift[0]))
             v = _wrapped(plain[1] * surface.uv_scale[1] + wp.vec4(surface.uv_shift[1]))
             quads.texture_point[k] = wp.matrix_from_rows(u, v, wp.vec4())
+            k += 1
     scale = pixel * wp.max(wp.abs(surface.uv_scale[0]), wp.abs(surface.uv_scale[1]))
-    for k in range(count):
+    k = wp.int32(0)
+    while k < count:
         # A pixel's patch is longest along the slope, and a blur of that length keeps a far floor still.
         points = quads.point[k]
         facing = wp.abs(dots(quads.normal[wp.where(shape.kind == kinds.PLANE, 0, k)], points)) + wp.vec4(1e-9)
@@ -114,6 +125,7 @@ def apply_texture(
         quads.density[k] = (
             density * scale * wp.sqrt(largest(wp.cw_mul(dots(points, points), wp.cw_mul(stretch, stretch))))
         )
+        k += 1
     _multiply(geometry, surface.texture, quads, count)
 
 
@@ -121,10 +133,12 @@ def apply_texture(
 def paint_sky(geometry: Geometry, to_arena: wp.mat33, quads: Fragments, count: int, pixel: float) -> None:
     """Fill `colour` with the sky. `pixel` is a pixel's width at `point`. MuJoCo's sky boxes have their Y up."""
     to_box = wp.matrix_from_rows(to_arena[0], to_arena[2], -to_arena[1])
-    for k in range(count):
+    k = wp.int32(0)
+    while k < count:
         on_cube, densities = _cube_lookup(turned(to_box, quads.point[k]))
         quads.texture_point[k] = on_cube
         quads.density[k] = largest(wp.cw_mul(densities, quads.share[k])) * pixel
         quads.colour[k] = Vectors(float(geometry.sky.count > 0))
+        k += 1
     if geometry.sky.count > 0:
         _multiply(geometry, geometry.sky, quads, count)

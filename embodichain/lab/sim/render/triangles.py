@@ -91,8 +91,10 @@ def mesh_distance(
             for lane in range(LANES):  # Without a branch, as these would be mispredicted half the time.
                 stack[top] = Pending(node.child[lane], enter[lane])
                 top += int(enter[lane] <= leave[lane])
-            for unsorted in range(bottom + 1, top):
+            unsorted = wp.int32(bottom + 1)
+            while unsorted < top:
                 push_in_order(stack, bottom, unsorted, stack[unsorted])
+                unsorted += 1
         else:
             t, found = nearest_facet(facets_from(leaves[-1 - child], origin), direction, near, limit)
             limit = t

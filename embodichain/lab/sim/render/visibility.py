@@ -157,9 +157,11 @@ def _push_boxes(
 @wp.func
 def _is_hidden(hits: Hits, patch: Patch) -> bool:
     for row in range(patch.top, patch.bottom):
-        for column in range(patch.left, patch.right):
+        column = wp.int32(patch.left)
+        while column < patch.right:
             if hits.distances[row, column] > patch.distance:
                 return False
+            column += 1
     return True
 
 
@@ -168,7 +170,8 @@ def _draw_primitive(raster: Raster, placement: Placement, shape: Shape, patch: P
     origins = spread(placement.origin)
     for row in range(patch.top, patch.bottom):
         distances, geoms = hits.quad_distances[row], hits.quad_geoms[row]
-        for quad in range(patch.left >> 2, (patch.right + 3) >> 2):
+        quad = wp.int32(patch.left >> 2)
+        while quad < (patch.right + 3) >> 2:
             known = distances[quad]
             ts = primitive_distances(
                 shape.kind, shape.size, origins, turned(placement.rotation, rays_of(raster, row, quad))
@@ -176,6 +179,7 @@ def _draw_primitive(raster: Raster, placement: Placement, shape: Shape, patch: P
             ts = if_less(ts, wp.vec4(raster.near), known, ts)
             geoms[quad] = if_less(ts, known, wp.vec4(float(patch.geom)), geoms[quad])
             distances[quad] = wp.min(ts, known)
+            quad += 1
 
 
 @wp.func
@@ -190,12 +194,14 @@ def _draw_leaf(geometry: Geometry, raster: Raster, placement: Placement, patch: 
     leaf = -1 - patch.child
     facets = facets_from(geometry.leaves[leaf], placement.origin)
     for row in range(patch.top, patch.bottom):
-        for column in range(patch.left, patch.right):
+        column = wp.int32(patch.left)
+        while column < patch.right:
             known = hits.distances[row, column]
             if known > patch.distance:
                 t, lane = nearest_facet(facets, placement.rotation * ray_of(raster, row, column), raster.near, known)
                 if lane >= 0:
                     _record(hits, row, column, t, patch.geom, leaf * LANES + lane)
+            column += 1
 
 
 @wp.func
@@ -203,7 +209,8 @@ def _draw_subtree(
     geometry: Geometry, view: View, raster: Raster, placement: Placement, patch: Patch, hits: Hits
 ) -> None:
     for row in range(patch.top, patch.bottom):
-        for column in range(patch.left, patch.right):
+        column = wp.int32(patch.left)
+        while column < patch.right:
             known = hits.distances[row, column]
             if known > patch.distance:
                 direction = placement.rotation * ray_of(raster, row, column)
@@ -219,6 +226,7 @@ def _draw_subtree(
                 )
                 if triangle >= 0:
                     _record(hits, row, column, t, patch.geom, triangle)
+            column += 1
 
 
 @wp.func
@@ -237,9 +245,11 @@ def find_hits(
     `patches` is room to work in. Returns how many geoms may show, whose patches are left in `shown`.
     """
     for row in range(rows):
-        for quad in range(hits.quad_geoms.shape[1]):
+        quad = wp.int32(0)
+        while quad < hits.quad_geoms.shape[1]:
             hits.quad_distances[row, quad] = wp.vec4(raster.far)
             hits.quad_geoms[row, quad] = wp.vec4(-1.0)
+            quad += 1
     top = wp.int32(0)
     for geom in range(geometry.shapes.shape[0]):
         shape = geometry.shapes[geom]
