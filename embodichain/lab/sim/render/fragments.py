@@ -9,6 +9,7 @@ from typing import Any
 import warp as wp
 
 from embodichain.lab.sim.render.lanes import LANES, Vectors
+from embodichain.lab.sim.render.textures import Lookup
 
 wp.set_module_options({"enable_backward": False})
 
@@ -30,7 +31,10 @@ class Fragments:
     strength: wp.array[wp.vec4]
     texture_point: wp.array[Vectors]  # u, v, and which image of a cube map.
     density: wp.array[float]  # Texture coordinates per metre.
-    texel: wp.array2d[wp.vec4]  # Red, green and blue, for each lane.
+    level: wp.array[int]
+    blur: wp.array[float]  # The share of the next level.
+    lookup: wp.array[Lookup]
+    texel: wp.array[wp.mat44]  # A row of red, green and blue for each lane.
     colour: wp.array[Vectors]
     # The same memory, to write single lanes.
     share_lanes: wp.array2d[float]
@@ -47,6 +51,6 @@ def new_fragments(device: Any) -> Any:
             setattr(fragments, name, getattr(fragments, name.removesuffix("_lanes")).view(float))
         else:
             setattr(
-                fragments, name, wp.zeros((CAPACITY, LANES)[: field.type.ndim], dtype=field.type.dtype, device=device)
+                fragments, name, wp.zeros(CAPACITY, dtype=field.type.dtype, device=device)
             )
     return fragments

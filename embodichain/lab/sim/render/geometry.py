@@ -208,9 +208,10 @@ def _records(struct: Any, rows: list[dict[str, Any]]) -> np.ndarray:
 
 def _uploaded(values: np.ndarray, dtype: Any, device: torch.device, stride: int | None = None) -> Any:
     """The bytes of `values` as an array of `dtype`, whose entries overlap if `stride` is less than their size."""
-    # Numpy asks for huge pages, which spares a traversal most of its TLB misses. It does not align to cache lines.
-    memory = np.empty(values.nbytes + 128, np.uint8)
-    aligned = memory[-memory.ctypes.data % 128 :][: values.nbytes]
+    # Huge pages spare a traversal most of its TLB misses. Numpy asks for them from 4 MB up, but does not align.
+    alignment = 2**21 if values.nbytes > 2**18 else 128
+    memory = np.empty(values.nbytes + 2 * alignment, np.uint8)
+    aligned = memory[-memory.ctypes.data % alignment :][: values.nbytes]
     aligned[:] = values.reshape(-1).view(np.uint8)
     stored, size = torch.from_numpy(aligned).to(device), wp.types.type_size_in_bytes(dtype)
     count = max((values.nbytes - size) // (stride or size) + 1, 0)

@@ -22,6 +22,7 @@ from embodichain.lab.sim.render.triangles import Pending
 from embodichain.lab.sim.render.view import Placement, View
 from embodichain.lab.sim.render.visibility import Hits, Patch
 from embodichain.utils.kernels import Launcher, warp_device
+from embodichain.utils.memory import large_copy
 
 IMAGE_LAYOUT = {
     "color": ((4,), torch.uint8),
@@ -35,7 +36,7 @@ IMAGE_LAYOUT = {
 
 _BAND_PIXELS = 2**15  # A band's hits stay in the core's own cache.
 _PIXELS_WORTH_A_THREAD = 2**12
-_TURNS_PER_THREAD = 8
+_BYTES_WORTH_THREADS = 2**21
 
 
 @dataclass
@@ -89,8 +90,7 @@ class Renderer:
             pixels = image.view(torch.int32)[..., 0] if name == "color" else image
             setattr(target, name, wp.from_torch(pixels, Images.vars[name].type.dtype))  # type: ignore[attr-defined]
         threads = min(len(self._workers), len(bands), math.ceil(len(env_ids) * height * width / _PIXELS_WORTH_A_THREAD))
-        size = math.ceil(len(bands) / (threads * _TURNS_PER_THREAD)) if threads > 1 else len(bands)
-        turns = iter(torch.from_numpy(bands).split(size))
+        turns = iter(torch.from_numpy(bands).split(_turn_sizes(len(bands), threads)))
         for worker in self._workers[:threads]:
             worker.prepare(views, target, rows, width)
         helpers = [self._pool.submit(worker.take, turns) for worker in self._workers[1:threads]]
@@ -102,10 +102,36 @@ class Renderer:
         for helper in helpers:
             helper.result()
 
+    def copies(self, images: list[Tensor]) -> list[Tensor]:
+        """Clones of contiguous images, made on every core: one would take a twentieth of the drawing time."""
+        if not all(image.is_cpu for image in images) or sum(image.nbytes for image in images) < _BYTES_WORTH_THREADS:
+            return [large_copy(image) for image in images]
+        sources = [image.numpy() for image in images]
+        targets, shares = [np.empty_like(source) for source in sources], len(self._workers)
+
+        def copy(share: int) -> None:
+            for source, target in zip(sources, targets, strict=True):
+                part = slice(source.size * share // shares, source.size * (share + 1) // shares)
+                target.reshape(-1)[part] = source.reshape(-1)[part]
+
+        helpers = self._pool.map(copy, range(1, shares))
+        copy(0)
+        list(helpers)
+        return [torch.from_numpy(target) for target in targets]
+
     def close(self) -> None:
         """Stop the threads. Whoever still draws then does so alone."""
         self._pool.shutdown()
         del self._workers[1:]
+
+
+def _turn_sizes(count: int, threads: int) -> list[int]:
+    """Shares of `count` that shrink as it runs out: few launches, and threads that finish together."""
+    sizes = []
+    while count:
+        sizes.append(math.ceil(count / (2 * threads - 1)))
+        count -= sizes[-1]
+    return sizes
 
 
 class _Worker:

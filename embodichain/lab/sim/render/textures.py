@@ -5,7 +5,7 @@ import numpy as np
 import torch
 import warp as wp
 
-from embodichain.lab.sim.render.lanes import NOT_NEGATIVE
+from embodichain.lab.sim.render.lanes import LANES, NOT_NEGATIVE, Vectors
 
 wp.set_module_options({"enable_backward": False})
 
@@ -29,6 +29,16 @@ class Texture:
     first: int
     count: int
     resolution: float
+
+
+@wp.struct
+class Lookup:
+    """For four points: the texel above and left of each, and how far past it the point lies."""
+
+    upper: wp.vec4i
+    across: wp.vec4
+    down: wp.vec4
+    stride: int
 
 
 class Atlas:
@@ -71,15 +81,30 @@ class Atlas:
 
 
 @wp.func
-def bilinear(texels: wp.array[TexelPair], level: Level, u: float, v: float, image: float) -> wp.vec4:
-    """The colour at (u, v), each from 0 to 1, in one image of a level."""
-    x, y = u * level.size[0] + 0.5, v * level.size[1] + image * (level.size[1] + 2.0) + 0.5
-    at = level.first + int(y) * level.stride + int(x)
-    upper = texels[at & NOT_NEGATIVE]
-    lower = texels[(at + level.stride) & NOT_NEGATIVE]
-    across, down = x - wp.trunc(x), y - wp.trunc(y)
-    left, right = upper[0] + (lower[0] - upper[0]) * down, upper[1] + (lower[1] - upper[1]) * down
-    return left + (right - left) * across
+def lookup_in(level: Level, points: Vectors) -> Lookup:
+    """Where four (u, v, image) lie among a level's texels. u and v run from 0 to 1."""
+    xs = points[0] * level.size[0] + wp.vec4(0.5)
+    ys = points[1] * level.size[1] + points[2] * (level.size[1] + 2.0) + wp.vec4(0.5)
+    lookup = Lookup()
+    for lane in range(LANES):
+        lookup.upper[lane] = level.first + int(ys[lane]) * level.stride + int(xs[lane])
+        lookup.across[lane] = xs[lane] - wp.trunc(xs[lane])
+        lookup.down[lane] = ys[lane] - wp.trunc(ys[lane])
+    lookup.stride = level.stride
+    return lookup
+
+
+@wp.func
+def bilinear(texels: wp.array[TexelPair], lookup: Lookup) -> wp.mat44:
+    """A row of colour for each of a lookup's points."""
+    colours = wp.mat44()
+    for lane in range(LANES):
+        upper = texels[lookup.upper[lane] & NOT_NEGATIVE]
+        lower = texels[(lookup.upper[lane] + lookup.stride) & NOT_NEGATIVE]
+        left = upper[0] + (lower[0] - upper[0]) * lookup.down[lane]
+        right = upper[1] + (lower[1] - upper[1]) * lookup.down[lane]
+        colours[lane] = left + (right - left) * lookup.across[lane]
+    return colours
 
 
 @wp.func
@@ -90,5 +115,5 @@ def level_for(texture: Texture, footprint: float) -> tuple[int, float]:
         wp.cast(footprint * texture.resolution, wp.int32) - wp.static(127 << 23), 0, (texture.count - 1) << 23
     )
     way = float(detail & wp.static(2**23 - 1)) * wp.static(2.0**-23)
-    # Only the first half of the way blends two levels, which saves lookups and errs towards the calmer one.
-    return texture.first + (detail >> 23) + int(way >= 0.5), wp.where(way < 0.5, 2.0 * way, 0.0)
+    # Only the first quarter of the way blends two levels, which saves lookups and errs towards the calmer one.
+    return texture.first + (detail >> 23) + int(way >= 0.25), wp.where(way < 0.25, 4.0 * way, 0.0)

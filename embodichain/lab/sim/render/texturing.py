@@ -9,6 +9,7 @@ from embodichain.lab.sim.render.fragments import Fragments
 from embodichain.lab.sim.render.geometry import Geometry, Shape, Surface
 from embodichain.lab.sim.render.lanes import (
     LANES,
+    NOT_NEGATIVE,
     Vectors,
     dots,
     if_less,
@@ -17,7 +18,7 @@ from embodichain.lab.sim.render.lanes import (
     spread,
     turned,
 )
-from embodichain.lab.sim.render.textures import Texture, bilinear, level_for
+from embodichain.lab.sim.render.textures import Texture, bilinear, level_for, lookup_in
 
 wp.set_module_options({"enable_backward": False})
 
@@ -64,22 +65,26 @@ def _wrapped(values: wp.vec4) -> wp.vec4:
 @wp.func
 def _multiply(geometry: Geometry, texture: Texture, quads: Fragments, count: int) -> None:
     """Multiply `colour` by the texture's mean within `density` of `texture_point`."""
-    texels, points = geometry.texels, quads.texture_point_lanes
     k = wp.int32(0)
     while k < count:
-        index, coarser = level_for(texture, quads.density[k])
-        level = geometry.levels[index]
-        for lane in range(LANES):
-            quads.texel[k, lane] = bilinear(texels, level, points[k, 0, lane], points[k, 1, lane], points[k, 2, lane])
-        if coarser > 0.0:
-            level = geometry.levels[index + 1]
-            for lane in range(LANES):
-                texel = bilinear(texels, level, points[k, 0, lane], points[k, 1, lane], points[k, 2, lane])
-                quads.texel[k, lane] = quads.texel[k, lane] + (texel - quads.texel[k, lane]) * coarser
+        level, coarser = level_for(texture, quads.density[k])
+        quads.level[k] = level
+        quads.blur[k] = coarser
         k += 1
     k = wp.int32(0)
     while k < count:
-        channels = wp.matrix_from_cols(quads.texel[k, 0], quads.texel[k, 1], quads.texel[k, 2], quads.texel[k, 3])
+        quads.lookup[k] = lookup_in(geometry.levels[quads.level[k] & NOT_NEGATIVE], quads.texture_point[k])
+        k += 1
+    k = wp.int32(0)
+    while k < count:
+        quads.texel[k] = bilinear(geometry.texels, quads.lookup[k])
+        if quads.blur[k] > 0.0:
+            blurred = bilinear(geometry.texels, lookup_in(geometry.levels[quads.level[k] + 1], quads.texture_point[k]))
+            quads.texel[k] = quads.texel[k] + (blurred - quads.texel[k]) * quads.blur[k]
+        k += 1
+    k = wp.int32(0)
+    while k < count:
+        channels = wp.transpose(quads.texel[k])
         quads.colour[k] = wp.cw_mul(quads.colour[k], wp.matrix_from_rows(channels[0], channels[1], channels[2]))
         k += 1
 
@@ -120,11 +125,8 @@ def apply_texture(
         # A pixel's patch is longest along the slope, and a blur of that length keeps a far floor still.
         points = quads.point[k]
         facing = wp.abs(dots(quads.normal[wp.where(shape.kind == kinds.PLANE, 0, k)], points)) + wp.vec4(1e-9)
-        stretch = wp.cw_div(wp.cw_mul(points[2], quads.share[k]), facing)
-        density = wp.where(surface.mapping == kinds.FROM_ABOVE, 1.0, quads.density[k])
-        quads.density[k] = (
-            density * scale * wp.sqrt(largest(wp.cw_mul(dots(points, points), wp.cw_mul(stretch, stretch))))
-        )
+        stretch = wp.cw_div(wp.cw_mul(wp.cw_mul(points[2], points[2]), quads.share[k]), facing)
+        quads.density[k] = wp.where(surface.mapping == kinds.FROM_ABOVE, 1.0, quads.density[k]) * scale * largest(stretch)
         k += 1
     _multiply(geometry, surface.texture, quads, count)
 

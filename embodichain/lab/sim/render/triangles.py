@@ -3,7 +3,7 @@
 import warp as wp
 
 from embodichain.lab.sim.render.bvh import Leaf, Node
-from embodichain.lab.sim.render.lanes import LANES, Vectors, along, crosses, dots, if_less, largest, reciprocals, spread
+from embodichain.lab.sim.render.lanes import LANES, NOT_NEGATIVE, Vectors, along, crosses, dots, if_less, largest, reciprocals, spread
 from embodichain.lab.sim.render.primitives import MISS
 
 wp.set_module_options({"enable_backward": False})
@@ -55,15 +55,6 @@ def nearest_facet(facets: Facets, direction: wp.vec3, near: float, far: float) -
 
 
 @wp.func
-def push_in_order(stack: wp.array[Pending], bottom: int, top: int, entry: Pending) -> None:
-    """Insert `entry` into `stack[bottom : top + 1]`, which keeps its nearest on top."""
-    while top > bottom and stack[top - 1].distance < entry.distance:
-        stack[top] = stack[top - 1]
-        top -= 1
-    stack[top] = entry
-
-
-@wp.func
 def mesh_distance(
     nodes: wp.array[Node],
     leaves: wp.array[Leaf],
@@ -81,20 +72,22 @@ def mesh_distance(
     limit = wp.float32(far)
     while True:
         if child >= 0:
-            node = nodes[child]
+            node = nodes[child & NOT_NEGATIVE]
             enter, leave = wp.vec4(near), wp.vec4(limit)
             for axis in range(3):
                 middle = (node.centre[axis] - wp.vec4(origin[axis])) * inverse[axis]
                 enter = wp.max(enter, middle - node.half[axis] * stretch[axis])
                 leave = wp.min(leave, middle + node.half[axis] * stretch[axis])
-            bottom = top
-            for lane in range(LANES):  # Without a branch, as these would be mispredicted half the time.
-                stack[top] = Pending(node.child[lane], enter[lane])
-                top += int(enter[lane] <= leave[lane])
-            unsorted = wp.int32(bottom + 1)
-            while unsorted < top:
-                push_in_order(stack, bottom, unsorted, stack[unsorted])
-                unsorted += 1
+            entries = if_less(leave, enter, wp.vec4(MISS), enter)
+            nearest = -largest(-entries)
+            if nearest < MISS:
+                # On to the nearest box, with the others kept for later; all without a branch to mispredict.
+                for lane in range(LANES):
+                    child = wp.where(entries[lane] == nearest, node.child[lane], child)
+                for lane in range(LANES):
+                    stack[top & NOT_NEGATIVE] = Pending(node.child[lane], entries[lane])
+                    top += int(entries[lane] < MISS) & int(node.child[lane] != child)
+                continue
         else:
             t, found = nearest_facet(facets_from(leaves[-1 - child], origin), direction, near, limit)
             limit = t

@@ -6,7 +6,7 @@ few pixels that each does better with a ray of its own. Near boxes come first, a
 
 import warp as wp
 
-from embodichain.lab.sim.render.geometry import Geometry, Shape
+from embodichain.lab.sim.render.geometry import PLANE, Geometry, Shape
 from embodichain.lab.sim.render.lanes import LANES, Vectors, along, if_less, largest, spread, square_roots, turned
 from embodichain.lab.sim.render.primitives import primitive_distances
 from embodichain.lab.sim.render.triangles import facets_from, mesh_distance, nearest_facet
@@ -166,16 +166,16 @@ def _is_hidden(hits: Hits, patch: Patch) -> bool:
 
 
 @wp.func
-def _draw_primitive(raster: Raster, placement: Placement, shape: Shape, patch: Patch, hits: Hits) -> None:
+def _draw_primitive(raster: Raster, placement: Placement, kind: int, shape: Shape, patch: Patch, hits: Hits) -> None:
     origins = spread(placement.origin)
+    stride = spread(placement.rotation * wp.vec3(raster.step[0] * float(LANES), 0.0, 0.0))
     for row in range(patch.top, patch.bottom):
         distances, geoms = hits.quad_distances[row], hits.quad_geoms[row]
+        start = turned(placement.rotation, rays_of(raster, row, 0))
         quad = wp.int32(patch.left >> 2)
         while quad < (patch.right + 3) >> 2:
             known = distances[quad]
-            ts = primitive_distances(
-                shape.kind, shape.size, origins, turned(placement.rotation, rays_of(raster, row, quad))
-            )
+            ts = primitive_distances(kind, shape.size, origins, start + stride * float(quad))
             ts = if_less(ts, wp.vec4(raster.near), known, ts)
             geoms[quad] = if_less(ts, known, wp.vec4(float(patch.geom)), geoms[quad])
             distances[quad] = wp.min(ts, known)
@@ -266,8 +266,11 @@ def find_hits(
         placement = view.placements[patch.geom]
         if _is_hidden(hits, patch):
             continue
-        if geometry.shapes[patch.geom].root < 0:
-            _draw_primitive(raster, placement, geometry.shapes[patch.geom], patch, hits)
+        shape = geometry.shapes[patch.geom]
+        if shape.kind == PLANE:  # Named as a constant, the commonest kind gets a loop of its own.
+            _draw_primitive(raster, placement, PLANE, shape, patch, hits)
+        elif shape.root < 0:
+            _draw_primitive(raster, placement, shape.kind, shape, patch, hits)
         elif patch.child < 0:
             _draw_leaf(geometry, raster, placement, patch, hits)
         elif (patch.right - patch.left) * (patch.bottom - patch.top) <= _FEW_PIXELS:

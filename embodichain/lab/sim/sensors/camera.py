@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
+from tensordict import TensorDict
 from torch import Tensor
 
 from embodichain.lab.sim.render import IMAGE_LAYOUT, Views, check_drawable
@@ -151,6 +152,14 @@ class Camera(BaseSensor):
             self.sim.renderer.draw(own, env_ids, images)
         self._is_stale.zero_()
         self._drawn, self._updated_at = (world.scene, world.revision), revision
+
+    def get_data(self, copy: bool = True) -> TensorDict:
+        """The present images. They are the caller's own, unless `copy=False` asks for the live buffers."""
+        live = super().get_data(copy=False)
+        if not copy:
+            return live
+        images = self.sim.renderer.copies(list(live.values()))
+        return TensorDict(dict(zip(live.keys(), images, strict=True)), live.batch_size, live.device)
 
     def capture(self) -> Callable[[int], np.ndarray]:
         """A function that draws one env's RGB image (H, W, 3), as things are now, whenever it is called."""
