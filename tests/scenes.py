@@ -5,7 +5,7 @@ import numpy as np
 
 from embodichain import configs
 from embodichain.lab.sim.cfg import JointDrivePropertiesCfg, RigidObjectCfg, RobotCfg
-from embodichain.lab.sim.sensors import ArticulationContactFilterCfg, ContactSensorCfg
+from embodichain.lab.sim.sensors import ArticulationContactFilterCfg, CameraCfg, ContactSensorCfg
 from embodichain.lab.sim.shapes import CubeCfg, SphereCfg
 
 G = 9.81
@@ -67,3 +67,26 @@ def xyzw(quat):
 def close(actual, expected, tolerance=1e-5):
     actual = np.asarray(actual, dtype=float)
     np.testing.assert_allclose(actual, np.broadcast_to(np.asarray(expected), actual.shape), atol=tolerance, rtol=0)
+
+
+def add_wall(sim, distance, **options):
+    """A wall whose near face is at z = distance."""
+    shape = CubeCfg(size=(40, 40, 0.1))
+    return sim.add_rigid_object(RigidObjectCfg(uid="wall", shape=shape, init_pos=(0, 0, distance + 0.05), **options))
+
+
+def add_camera(sim, **fields):
+    return sim.add_sensor(CameraCfg.from_dict({"width": 64, "height": 48} | fields))
+
+
+def centre_of(pixels):
+    """The mean (u, v) of the true pixels of an image."""
+    return np.argwhere(np.asarray(pixels)).mean(0)[::-1] + 0.5
+
+
+def unprojected(depth, matrices, poses):
+    """Arena-frame points (B, H, W, 3) from depth, camera matrices and 4x4 poses in OpenGL axes."""
+    rows, columns = np.indices(depth.shape[1:]) + 0.5
+    rays = np.einsum("bij,jhw->bhwi", np.linalg.inv(matrices), np.stack([columns, rows, np.ones_like(rows)]))
+    points = rays * [1, -1, -1] * depth.numpy()[..., None]
+    return np.einsum("bij,bhwj->bhwi", poses[:, :3, :3], points) + poses[:, None, None, :3, 3].numpy()

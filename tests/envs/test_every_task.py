@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import gymnasium as gym
+import moviepy
 import numpy as np
 import pytest
 import torch
@@ -198,3 +199,19 @@ def test_it_must_be_reset_first_and_not_be_closed(task):
     for call in (envs.reset, lambda: envs.step(envs.action_space.sample())):
         with pytest.raises(RuntimeError, match="closed"):
             call()
+
+
+@pytest.mark.parametrize("is_vector", [False, True])
+def test_gymnasium_records_its_video(task, is_vector, tmp_path):
+    options = {"render_mode": "rgb_array", "config": {"sensor": {"film": {"width": 96, "height": 64}}}}
+    if is_vector:
+        env = to_numpy(gym.make_vec(task, num_envs=2, autoreset_mode=AutoresetMode.NEXT_STEP, **options))
+        env = wrappers.RecordVideo(env, str(tmp_path / "videos"), record_first_only=True)
+    else:
+        env = gym.wrappers.RecordVideo(gym.make(task, **options), str(tmp_path / "videos"))
+    env.reset(seed=0)
+    for action in actions(env, 4):
+        env.step(action)
+    env.close()
+    with moviepy.VideoFileClip(next((tmp_path / "videos").glob("*.mp4"))) as clip:
+        assert tuple(clip.size) == (96, 64) and clip.get_frame(0).std() > 10

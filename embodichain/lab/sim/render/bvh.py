@@ -55,8 +55,9 @@ def _union(first: _Box, second: _Box) -> _Box:
 
 @wp.func
 def _cost(box: _Box, count: int) -> float:
-    size = box.high - box.low
-    return (size[0] * size[1] + size[1] * size[2] + size[2] * size[0]) * float((count + LANES - 1) // LANES)
+    """The box's area, times the leaves and nodes that this many triangles need at least."""
+    size, leaves = box.high - box.low, (count + LANES - 1) // LANES
+    return (size[0] * size[1] + size[1] * size[2] + size[2] * size[0]) * float(leaves + (leaves + 1) // 3)
 
 
 @wp.func

@@ -1,13 +1,15 @@
 """A list of the quads of pixels that show one geom, on their way to a colour.
 
 Shading is a series of short loops over such a list. Each has few enough live values to stay in vector
-registers, which one long function per pixel does not.
+registers, which one long function per pixel does not. The loops use `while`: Warp compiles `range`
+into some ten more instructions a turn.
 """
 
 from typing import Any
 
 import warp as wp
 
+from embodichain.lab.sim.render.geometry import CornerNormals
 from embodichain.lab.sim.render.lanes import LANES, Vectors
 from embodichain.lab.sim.render.textures import Lookup
 
@@ -36,6 +38,9 @@ class Fragments:
     lookup: wp.array[Lookup]
     texel: wp.array[wp.mat44]  # A row of red, green and blue for each lane.
     colour: wp.array[Vectors]
+    # One entry per pixel of a mesh: its quad, lane and triangle, and that triangle's normals.
+    pixel: wp.array[wp.vec3i]
+    corner_normals: wp.array[CornerNormals]
     # The same memory, to write single lanes.
     share_lanes: wp.array2d[float]
     own_point_lanes: wp.array3d[float]
@@ -51,6 +56,12 @@ def new_fragments(device: Any) -> Any:
             setattr(fragments, name, getattr(fragments, name.removesuffix("_lanes")).view(float))
         else:
             setattr(
-                fragments, name, wp.zeros(CAPACITY, dtype=field.type.dtype, device=device)
+                fragments,
+                name,
+                wp.zeros(
+                    CAPACITY * (LANES if name in ("pixel", "corner_normals") else 1),
+                    dtype=field.type.dtype,
+                    device=device,
+                ),
             )
     return fragments

@@ -26,6 +26,9 @@ UNTEXTURED, FROM_ABOVE, PER_FACE, AROUND, FROM_CORNERS, CUBE = range(6)
 ENDLESS = 1e7
 """The half size of a plane without an end."""
 
+CornerNormals = wp.types.matrix((3, 3), wp.int16)
+"""A row for each corner of a triangle."""
+
 _VISIBLE_GROUPS = 3
 _DEFAULT_RGBA = (0.5, 0.5, 0.5, 1.0)
 
@@ -69,7 +72,7 @@ class Geometry:
     nodes: wp.array[Node]
     leaves: wp.array[Leaf]
     leaf_values: wp.array[float]  # The same memory.
-    normals: wp.array[wp.types.matrix((3, 3), wp.int16)]  # A row per corner of each triangle.
+    normals: wp.array[CornerNormals]
     uvs: wp.array[wp.types.matrix((3, 2), float)]
     texels: wp.array[TexelPair]
     levels: wp.array[Level]

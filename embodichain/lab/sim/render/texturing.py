@@ -126,7 +126,9 @@ def apply_texture(
         points = quads.point[k]
         facing = wp.abs(dots(quads.normal[wp.where(shape.kind == kinds.PLANE, 0, k)], points)) + wp.vec4(1e-9)
         stretch = wp.cw_div(wp.cw_mul(wp.cw_mul(points[2], points[2]), quads.share[k]), facing)
-        quads.density[k] = wp.where(surface.mapping == kinds.FROM_ABOVE, 1.0, quads.density[k]) * scale * largest(stretch)
+        quads.density[k] = (
+            wp.where(surface.mapping == kinds.FROM_ABOVE, 1.0, quads.density[k]) * scale * largest(stretch)
+        )
         k += 1
     _multiply(geometry, surface.texture, quads, count)
 

@@ -3,7 +3,18 @@
 import warp as wp
 
 from embodichain.lab.sim.render.bvh import Leaf, Node
-from embodichain.lab.sim.render.lanes import LANES, NOT_NEGATIVE, Vectors, along, crosses, dots, if_less, largest, reciprocals, spread
+from embodichain.lab.sim.render.lanes import (
+    LANES,
+    NOT_NEGATIVE,
+    Vectors,
+    along,
+    crosses,
+    dots,
+    if_less,
+    largest,
+    reciprocals,
+    spread,
+)
 from embodichain.lab.sim.render.primitives import MISS
 
 wp.set_module_options({"enable_backward": False})
@@ -55,6 +66,24 @@ def nearest_facet(facets: Facets, direction: wp.vec3, near: float, far: float) -
 
 
 @wp.func
+def inverse_of(direction: wp.vec3) -> wp.vec3:
+    """1 / direction, and finite where that is 0."""
+    inverse = reciprocals(wp.vec4(direction[0], direction[1], direction[2], 1.0))
+    return wp.vec3(inverse[0], inverse[1], inverse[2])
+
+
+@wp.func
+def box_spans(node: Node, origin: wp.vec3, inverse: wp.vec3, near: float, far: float) -> tuple[wp.vec4, wp.vec4]:
+    """Where a ray enters and leaves each of a node's boxes; it misses one if the first is the larger."""
+    enter, leave = wp.vec4(near), wp.vec4(far)
+    for axis in range(3):
+        middle = (node.centre[axis] - wp.vec4(origin[axis])) * inverse[axis]
+        reach = node.half[axis] * wp.abs(inverse[axis])
+        enter, leave = wp.max(enter, middle - reach), wp.min(leave, middle + reach)
+    return enter, leave * 1.000001
+
+
+@wp.func
 def mesh_distance(
     nodes: wp.array[Node],
     leaves: wp.array[Leaf],
@@ -66,18 +95,13 @@ def mesh_distance(
     stack: wp.array[Pending],
 ) -> tuple[float, int]:
     """The t and the triangle of the nearest hit under `root` between `near` and `far`; else `far` and -1."""
-    inverse = reciprocals(wp.vec4(direction[0], direction[1], direction[2], 1.0))
-    stretch = wp.abs(inverse) * 1.000001
+    inverse = inverse_of(direction)
     triangle, top, child = wp.int32(-1), wp.int32(0), wp.int32(root)
     limit = wp.float32(far)
     while True:
         if child >= 0:
             node = nodes[child & NOT_NEGATIVE]
-            enter, leave = wp.vec4(near), wp.vec4(limit)
-            for axis in range(3):
-                middle = (node.centre[axis] - wp.vec4(origin[axis])) * inverse[axis]
-                enter = wp.max(enter, middle - node.half[axis] * stretch[axis])
-                leave = wp.min(leave, middle + node.half[axis] * stretch[axis])
+            enter, leave = box_spans(node, origin, inverse, near, limit)
             entries = if_less(leave, enter, wp.vec4(MISS), enter)
             nearest = -largest(-entries)
             if nearest < MISS:

@@ -14,7 +14,7 @@ from embodichain.lab.sim.render.view import Placement, View
 
 wp.set_module_options({"enable_backward": False})
 
-_FEW_PIXELS = 16
+_FEW_PIXELS = 20
 
 
 @wp.struct
