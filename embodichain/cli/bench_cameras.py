@@ -55,7 +55,7 @@ def time_case(case: Case, seconds: float, with_peer: bool) -> tuple[list[float],
     with shot.sim as sim:
         camera, subject = (
             sim.add_sensor(kind.from_dict(shot.camera_fields(*case.size) | case.options)),
-            sim.assets["subject"],
+            sim.get_articulation("subject"),
         )
 
         def ours() -> float:

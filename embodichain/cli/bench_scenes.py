@@ -43,7 +43,9 @@ def primitives(num_envs: int) -> Shot:
     """24 coloured solids that turn on hinges, over the textured ground."""
     rng, bodies = np.random.default_rng(0), ""
     for index in range(24):
-        size, rgb = (" ".join(f"{x:.3f}" for x in rng.uniform(*span, 3)) for span in ((0.08, 0.16), (0.2, 1)))
+        size, rgb = (
+            " ".join(f"{x:.3f}" for x in rng.uniform(low, high, 3)) for low, high in ((0.08, 0.16), (0.2, 1.0))
+        )
         bodies += f"""<body pos="{index % 6 * 0.45 - 1.1} {index // 6 * 0.45 - 0.7} 0.3"><joint axis="1 0.5 0"/>
             <geom type="{_PRIMITIVES[index % 5]}" size="{size}" pos="0 0 .1" rgba="{rgb} 1" contype="0"/></body>"""
     return Shot(_from_text(f"<worldbody>{bodies}</worldbody>", num_envs), np.array([0, -3, 1.7]), np.array([0, 0, 0.3]))

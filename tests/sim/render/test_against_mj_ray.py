@@ -54,18 +54,18 @@ def check(sim, camera):
 @pytest.mark.parametrize("seed", range(12))
 def test_random_scenes_of_every_geom_type(make_sim, mjcf, seed):
     rng = np.random.default_rng(seed)
-    bodies = '<geom type="hfield" hfield="hills" pos="0 0 0.1"/><geom type="plane" size=".4 .3 1" pos="1 1 .6"/>'
+    bodies = '<geom type="hfield" hfield="hills" pos="0 0 0.1"/>'
+    bodies += '<geom type="plane" size=".4 .3 1" pos="1 1 .6" euler=".2 0 0"/>'
     for index in range(24):
         kind = SOLIDS[index % 6]
         shape = 'mesh="ring"' if kind == "mesh" else f'size="{numbers(rng.uniform(0.05, 0.25, 3))}"'
-        bodies += f"""<body pos="{numbers(rng.uniform((-1, -1, 0.4), (1, 1, 1.2)))}" quat="{numbers(rng.normal(size=4))}">
+        position = numbers(rng.uniform((-1, -1, 0.4), (1, 1, 1.2)))
+        bodies += f"""<body pos="{position}" quat="{numbers(rng.normal(size=4))}">
             <geom type="{kind}" {shape} pos=".05 0 0" euler="1 2 3" group="{3 if index == 4 else index % 3}"/></body>"""
     assets = f"""<asset><mesh name="ring" builtin="supertorus" params="16 .4 1 1" scale=".2 .15 .2"/>
         <hfield name="hills" nrow="7" ncol="9" size="1.3 1 .3 .05" elevation="{numbers(rng.random(63))}"/></asset>"""
     sim = make_sim()
-    sim.add_articulation(
-        ArticulationCfg(fpath=mjcf(bodies.replace('type="plane"', 'type="plane" euler=".2 0 0"'), assets))
-    )
+    sim.add_articulation(ArticulationCfg(fpath=mjcf(bodies, assets)))
     turn, distance = rng.uniform(0, 6.3), (2.2, 3, 40)[seed % 3]
     eye = np.array([np.cos(turn), np.sin(turn), rng.uniform(0.4, 1)]) * distance
     focal = 17 * distance * rng.uniform(0.6, 1.2)

@@ -226,7 +226,8 @@ def test_bad_calls_change_no_pixel(void):
 
 
 def test_what_cannot_be_drawn_is_refused_by_name_in_either_order(void, mjcf):
-    cloth = '<body name="rack"><flexcomp name="towel" type="grid" count="3 3 1" spacing=".1 .1 .1" dim="2" radius=".01"><edge equality="true"/></flexcomp></body>'
+    cloth = """<body name="rack"><flexcomp name="towel" type="grid" count="3 3 1" spacing=".1 .1 .1" dim="2">
+        <edge equality="true"/></flexcomp></body>"""
     cfg, first, second = ArticulationCfg(fpath=mjcf(cloth)), void(), void()
     first.add_articulation(cfg), add_camera(second)
     for call in (lambda: add_camera(first), lambda: second.add_articulation(cfg)):

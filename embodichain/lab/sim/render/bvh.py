@@ -182,11 +182,8 @@ def build(corners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """
     count = len(corners)
     boxes = np.stack([corners.min(1), corners.max(1)], 1).astype(np.float32).reshape(count, 6)
-    nodes, leaves, totals = (
-        np.empty(count, Node.numpy_dtype()),
-        np.empty((count, LANES), np.int32),
-        np.zeros(2, np.int32),
-    )  # type: ignore[attr-defined]
+    nodes = np.empty(count, Node.numpy_dtype())  # type: ignore[attr-defined]
+    leaves, totals = np.empty((count, LANES), np.int32), np.zeros(2, np.int32)
     order = np.arange(count, dtype=np.int32)
     arguments = [
         wp.array(ptr=boxes.ctypes.data, dtype=_Box, shape=count, device="cpu"),

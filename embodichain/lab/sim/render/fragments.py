@@ -42,7 +42,6 @@ class Fragments:
     pixel: wp.array[wp.vec3i]
     corner_normals: wp.array[CornerNormals]
     # The same memory, to write single lanes.
-    share_lanes: wp.array2d[float]
     own_point_lanes: wp.array3d[float]
     own_normal_lanes: wp.array3d[float]
     texture_point_lanes: wp.array3d[float]

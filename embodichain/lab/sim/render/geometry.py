@@ -26,7 +26,7 @@ UNTEXTURED, FROM_ABOVE, PER_FACE, AROUND, FROM_CORNERS, CUBE = range(6)
 ENDLESS = 1e7
 """The half size of a plane without an end."""
 
-CornerNormals = wp.types.matrix((3, 3), wp.int16)
+CornerNormals: Any = wp.types.matrix((3, 3), wp.int16)
 """A row for each corner of a triangle."""
 
 _VISIBLE_GROUPS = 3

@@ -1,5 +1,7 @@
 """Arithmetic on four values at once, which the compiler turns into the CPU's vector instructions."""
 
+from typing import Any
+
 import warp as wp
 
 wp.set_module_options({"enable_backward": False})
@@ -9,7 +11,7 @@ LANES = 4
 NOT_NEGATIVE = 2**31 - 1
 """As a mask on an index, it spares a hot lookup Warp's handling of negative ones."""
 
-Vectors = wp.types.matrix((3, LANES), float)
+Vectors: Any = wp.types.matrix((3, LANES), float)
 """Four vectors side by side, a row per axis."""
 
 

@@ -4,7 +4,7 @@ import warp as wp
 
 from embodichain.lab.sim.render.fragments import Fragments
 from embodichain.lab.sim.render.geometry import Geometry, Surface
-from embodichain.lab.sim.render.lanes import along, dots, if_less, normalized, saturated, scaled, spread, square_roots
+from embodichain.lab.sim.render.lanes import along, dots, if_less, normalized, scaled, spread, square_roots
 from embodichain.lab.sim.render.lights import Light
 from embodichain.lab.sim.render.view import View, unshadowed
 
@@ -75,7 +75,7 @@ def is_lit_evenly(view: View, surface: Surface, shadows: bool) -> bool:
 
 @wp.func
 def light_up(geometry: Geometry, view: View, surface: Surface, quads: Fragments, count: int, shadows: bool) -> None:
-    """Fill `colour` from `point` and `normal`."""
+    """Fill `colour` from `point` and `normal`. It may exceed 1, and so brighten a dark texture."""
     ambient = spread(wp.cw_mul(geometry.ambient + wp.vec3(surface.emission), surface.colour))
     k = wp.int32(0)
     while k < count:
@@ -110,7 +110,3 @@ def light_up(geometry: Geometry, view: View, surface: Surface, quads: Fragments,
                 spread(specular), if_less(wp.vec4(), facing, highlight, wp.vec4())
             )
             k += 1
-    k = wp.int32(0)
-    while k < count:
-        quads.colour[k] = saturated(quads.colour[k])
-        k += 1

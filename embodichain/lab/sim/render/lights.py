@@ -36,7 +36,7 @@ class Light:
 def light_records(model: mujoco.MjModel) -> tuple[list[dict[str, Any]], np.ndarray]:
     """The fields of each `Light` that is on, the headlight among them, and the ambient colour."""
     active = np.flatnonzero(model.light_active & (model.light_type != mjtLightType.mjLIGHT_IMAGE))
-    lights, ambient = [_light(model, index) for index in active], model.light_ambient[active].sum(0)
+    lights, ambient = [_light(model, int(index)) for index in active], model.light_ambient[active].sum(0)
     if (head := model.vis.headlight).active:
         beam = {"direction": (0, 0, 1), "is_directional": True, "mount": ON_CAMERA, "target": (-1, -1)}
         lights.append(beam | {"diffuse": head.diffuse, "specular": head.specular})

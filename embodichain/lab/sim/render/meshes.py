@@ -63,7 +63,7 @@ def packed(meshes: list[Triangles], pool: Executor) -> tuple[dict[str, np.ndarra
         parts["normals"].append(np.round(mesh.normals[lanes] * 32767).astype(np.int16))
         if has_uvs:
             parts["uvs"].append(np.zeros((*lanes.shape, 3, 2), np.float32) if mesh.uvs is None else mesh.uvs[lanes])
-    return {name: np.concatenate([x.ravel() for x in arrays] or [[]]) for name, arrays in parts.items()}, roots
+    return {name: np.concatenate([x.ravel() for x in arrays] or [np.zeros(0)]) for name, arrays in parts.items()}, roots
 
 
 def _grid_triangles(grid: np.ndarray) -> np.ndarray:

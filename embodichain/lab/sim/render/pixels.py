@@ -1,5 +1,7 @@
 """The kernel that draws images on the CPU. A launch takes bands of images in turn, in memory of its own."""
 
+from typing import Any
+
 import warp as wp
 
 from embodichain.lab.sim.render.fragments import Fragments
@@ -10,13 +12,16 @@ from embodichain.lab.sim.render.view import View, place_scene
 from embodichain.lab.sim.render.visibility import Hits, Patch, Raster, find_hits, ray_of
 
 # Minima and maxima become vector instructions only if NaNs are ruled out; `Renderer.draw` keeps them out.
-_FLAGS = "-march=native -mllvm=-inline-threshold=9000 -mllvm=-inline-cold-callsite-threshold=3000 -ffp-contract=fast -menable-no-nans -fno-signed-zeros -Wno-nan-infinity-disabled"
+_FLAGS = (
+    "-march=native -mllvm=-inline-threshold=9000 -mllvm=-inline-cold-callsite-threshold=3000 "
+    "-ffp-contract=fast -menable-no-nans -fno-signed-zeros -Wno-nan-infinity-disabled"
+)
 wp.set_module_options({"enable_backward": False, "optimization_level": 3, "cpu_compiler_flags": _FLAGS})
 
 _SUBSAMPLES = 4
 _OPAQUE = -(1 << 24)  # An alpha byte of 255.
 
-_Projection = wp.types.matrix((2, 4), float)
+_Projection: Any = wp.types.matrix((2, 4), float)
 
 
 @wp.struct

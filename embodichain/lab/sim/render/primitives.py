@@ -72,7 +72,7 @@ def primitive_distances(kind: int, size: wp.vec3, origins: Vectors, directions: 
     if kind == BOX:
         enter, leave = box_span(size, origins, directions)
         return if_less(leave, enter, wp.vec4(MISS), enter)
-    if kind == SPHERE or kind == ELLIPSOID:
+    if kind == SPHERE or kind == ELLIPSOID:  # noqa: SIM109 (Warp has no `in`)
         to_unit = spread(wp.cw_div(wp.vec3(1.0), size))
         enter, leave = _ball_span(1.0, wp.cw_mul(origins, to_unit), wp.cw_mul(directions, to_unit))
         return enter

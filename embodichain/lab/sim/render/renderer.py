@@ -58,7 +58,8 @@ class Views:
 
     def of_env(self, env: int) -> "Views":
         """One env's view, as a batch of one."""
-        return replace(self, **{name: x[env : env + 1] for name, x in vars(self).items() if isinstance(x, Tensor)})
+        rows: Any = {name: x[env : env + 1] for name, x in vars(self).items() if isinstance(x, Tensor)}
+        return replace(self, **rows)
 
 
 class Renderer:
@@ -79,7 +80,7 @@ class Renderer:
         # Bands depend on the size alone, so that a pixel's value does not depend on the batch or the threads.
         rows = math.ceil(height / math.ceil(height * width / _BAND_PIXELS))
         firsts = np.arange(0, height, rows)
-        bands = np.empty((len(env_ids), len(firsts), 3), np.int32)
+        bands: np.ndarray = np.empty((len(env_ids), len(firsts), 3), np.int32)
         bands[..., 0], bands[..., 1], bands[..., 2] = env_ids[:, None], firsts, np.minimum(rows, height - firsts)
         bands = bands.reshape(-1, 3)
 

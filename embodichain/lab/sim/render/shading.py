@@ -11,6 +11,7 @@ from embodichain.lab.sim.render.lanes import (
     lane_of,
     largest,
     normalized,
+    saturated,
     scaled,
     spread,
     turned,
@@ -40,38 +41,43 @@ def face_normal(geometry: Geometry, view: View, geom: int, triangle: int, point:
 @wp.func
 def _interpolate(geometry: Geometry, hits: Hits, quads: Fragments, count: int, has_uvs: bool) -> None:
     """Fill `own_normal`, not yet of unit length, and `texture_point`, from the corners of each pixel's triangle."""
-    k = wp.int32(0)
+    k, pixels = wp.int32(0), wp.int32(0)
     while k < count:
         place = quads.place[k]
-        for lane in range(quads.share_lanes.shape[1]):
-            if quads.share_lanes[k, lane] == 0.0:
-                continue
-            triangle = hits.triangles[place[0], place[1] * LANES + lane]
-            normals = geometry.normals[triangle]
-            a, b, c = corners_of(geometry.leaf_values, triangle)
-            lanes = quads.own_point_lanes[k]
-            point = wp.vec3(lanes[0, lane], lanes[1, lane], lanes[2, lane])
-            face = wp.cross(b - a, c - a)
-            areas = wp.vec3(
-                wp.dot(wp.cross(b - point, c - point), face),
-                wp.dot(wp.cross(c - point, a - point), face),
-                wp.dot(wp.cross(a - point, b - point), face),
-            )
-            areas = wp.max(areas, wp.vec3(1e-36))
-            weights = areas * (1.0 / (areas[0] + areas[1] + areas[2]))
-            normal = (
-                wp.vec3(normals[0]) * weights[0] + wp.vec3(normals[1]) * weights[1] + wp.vec3(normals[2]) * weights[2]
-            )
-            for axis in range(3):
-                quads.own_normal_lanes[k, axis, lane] = normal[axis]
-            if has_uvs:
-                uvs = geometry.uvs[triangle]
-                uv, first, second = weights * uvs, uvs[1] - uvs[0], uvs[2] - uvs[0]
-                quads.texture_point_lanes[k, 0, lane] = uv[0]
-                quads.texture_point_lanes[k, 1, lane] = uv[1]
-                uv_area = wp.abs(first[0] * second[1] - first[1] * second[0])
-                quads.density[k] = wp.sqrt(uv_area / wp.max(wp.length(face), 1e-20))
+        for own in range(LANES):
+            quads.pixel[pixels & NOT_NEGATIVE] = wp.vec3i(k, own, hits.triangles[place[0], place[1] * LANES + own])
+            pixels += int(quads.share[k][own] > 0.0)
         k += 1
+    index = wp.int32(0)
+    while index < pixels:  # Alone in a loop, these cache misses overlap.
+        quads.corner_normals[index] = geometry.normals[quads.pixel[index][2] & NOT_NEGATIVE]
+        index += 1
+    while pixels > 0:
+        pixels -= 1
+        pixel = quads.pixel[pixels]
+        normals = quads.corner_normals[pixels]
+        k, lane, triangle = pixel[0] & NOT_NEGATIVE, pixel[1] & 3, pixel[2] & NOT_NEGATIVE
+        a, b, c = corners_of(geometry.leaf_values, triangle)
+        lanes = quads.own_point_lanes[k]
+        point = wp.vec3(lanes[0, lane], lanes[1, lane], lanes[2, lane])
+        face = wp.cross(b - a, c - a)
+        areas = wp.vec3(
+            wp.dot(wp.cross(b - point, c - point), face),
+            wp.dot(wp.cross(c - point, a - point), face),
+            wp.dot(wp.cross(a - point, b - point), face),
+        )
+        areas = wp.max(areas, wp.vec3(1e-36))
+        weights = areas * (1.0 / (areas[0] + areas[1] + areas[2]))
+        normal = wp.vec3(normals[0]) * weights[0] + wp.vec3(normals[1]) * weights[1] + wp.vec3(normals[2]) * weights[2]
+        for axis in range(3):
+            quads.own_normal_lanes[k, axis, lane] = normal[axis]
+        if has_uvs:
+            uvs = geometry.uvs[triangle]
+            uv, first, second = weights * uvs, uvs[1] - uvs[0], uvs[2] - uvs[0]
+            quads.texture_point_lanes[k, 0, lane] = uv[0]
+            quads.texture_point_lanes[k, 1, lane] = uv[1]
+            uv_area = wp.abs(first[0] * second[1] - first[1] * second[0])
+            quads.density[k] = wp.sqrt(uv_area / wp.max(wp.length(face), 1e-20))
 
 
 @wp.func
@@ -170,5 +176,5 @@ def paint(
             place = quads.place[k]
             cover = quads.share[k] * alpha
             under = scaled(canvas[place[0], place[1]], wp.vec4(1.0) - cover)
-            canvas[place[0], place[1]] = under + scaled(quads.colour[k], cover)
+            canvas[place[0], place[1]] = under + scaled(saturated(quads.colour[k]), cover)
             k += 1

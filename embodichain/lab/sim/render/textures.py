@@ -1,5 +1,7 @@
 """Textures with their mipmaps in one array, and filtered lookups in them."""
 
+from typing import Any
+
 import mujoco
 import numpy as np
 import torch
@@ -9,7 +11,7 @@ from embodichain.lab.sim.render.lanes import LANES, NOT_NEGATIVE, Vectors
 
 wp.set_module_options({"enable_backward": False})
 
-TexelPair = wp.types.matrix((2, 4), float)
+TexelPair: Any = wp.types.matrix((2, 4), float)
 """A texel and the one to its right. Arrays of these overlap, so that one lookup fetches both."""
 
 
@@ -47,7 +49,7 @@ class Atlas:
     def __init__(self, model: mujoco.MjModel) -> None:
         self._model = model
         self._known: dict[int, tuple[int, int, float]] = {-1: (0, 0, 0.0)}
-        self.levels: list[tuple[int, int, tuple[int, int]]] = []
+        self.levels: Any = []
         self.texels: list[np.ndarray] = [np.zeros((0, 4), np.float32)]
 
     def add(self, texture: int) -> tuple[int, int, float]:

@@ -42,19 +42,19 @@ def _cube_lookup(directions: Vectors) -> tuple[Vectors, wp.vec4]:
 
 
 @wp.func
-def _primitive_uv(shape: Shape, point: wp.vec3, normal: wp.vec3) -> wp.vec2:
-    """Texture coordinates on a box's face or around a round solid."""
+def _primitive_uv(shape: Shape, point: wp.vec3, normal: wp.vec3) -> tuple[wp.vec2, float]:
+    """Texture coordinates on a box's face or around a round solid, and how fast they change per metre."""
     unit = wp.cw_div(point, shape.half)
     if shape.kind == kinds.BOX or (shape.kind == kinds.CYLINDER and normal[2] != 0.0):
         across = wp.vec2(unit[0], -unit[1] * normal[2])
         if normal[2] == 0.0:
             across = wp.vec2(unit[1] * normal[0] - unit[0] * normal[1], -unit[2])
-        return across * 0.5 + wp.vec2(0.5)
+        return across * 0.5 + wp.vec2(0.5), 0.5 / wp.min(shape.half + wp.abs(normal) * 1e6)
     down = 0.5 - 0.5 * unit[2]
     if shape.kind == kinds.SPHERE or shape.kind == kinds.ELLIPSOID:
         down = wp.acos(unit[2]) / math.pi
     turn = wp.atan2(unit[1], unit[0]) / math.tau
-    return wp.vec2(turn - wp.floor(turn), down)
+    return wp.vec2(turn - wp.floor(turn), down), wp.max(0.5 / shape.half[2], 1.0 / (math.tau * shape.half[0]))
 
 
 @wp.func
@@ -105,11 +105,14 @@ def apply_texture(
         if surface.mapping == kinds.PER_FACE or surface.mapping == kinds.AROUND:
             k = wp.int32(0)
             while k < count:
+                quads.density[k] = 0.0
                 for lane in range(LANES):
-                    uv = _primitive_uv(shape, lane_of(quads.own_point[k], lane), lane_of(quads.own_normal[k], lane))
+                    uv, density = _primitive_uv(
+                        shape, lane_of(quads.own_point[k], lane), lane_of(quads.own_normal[k], lane)
+                    )
                     quads.texture_point_lanes[k, 0, lane] = uv[0]
                     quads.texture_point_lanes[k, 1, lane] = uv[1]
-                quads.density[k] = 0.5 / wp.min(shape.half)
+                    quads.density[k] = wp.max(quads.density[k], density * quads.share[k][lane])
                 k += 1
         plain_points = wp.where(surface.mapping == kinds.FROM_ABOVE, quads.own_point, quads.texture_point)
         k = wp.int32(0)

@@ -16,7 +16,7 @@ def resolve_parent_nodes(parent: str, assets: Mapping[str, Any], num_envs: int) 
         ValueError: If nothing has that name, or several assets do.
         RuntimeError: If the asset is not in each of `num_envs` envs.
     """
-    places = {}
+    places: dict[str, tuple[Any, str]] = {}
     for uid, asset in assets.items():
         if not isinstance(asset, RigidObject):
             places |= {
