@@ -43,6 +43,15 @@ def test_a_moved_wall_is_seen_without_a_step(void, body_type):
     close(camera.get_data()["depth"], [[[1]], [[2]]])
 
 
+@pytest.mark.parametrize("far", [1e30, 1e38, 1e60])
+def test_the_sky_stays_empty_however_far_the_far_plane_is(make_sim, far):
+    level = CameraCfg.ExtrinsicsCfg(eye=(0, 0, 1), target=(1, 0, 1))
+    camera = add_camera(make_sim(1), width=8, height=8, intrinsics=(8, 8, 4, 4), far=far, extrinsics=level)
+    data = camera.get_data()[0]
+    assert not data["depth"][:4].any() and not data["mask"][:4].any()
+    close(data["depth"][4:], 8 / (torch.arange(4)[:, None] + 0.5))
+
+
 def test_a_mark_falls_where_each_envs_intrinsics_put_it(void):
     sim = void(2)
     mark = add_ball(sim, radius=0.03, init_pos=(0.1, 0.05, 1))

@@ -18,6 +18,7 @@ from embodichain.lab.sim.render.geometry import load_geometry
 from embodichain.lab.sim.render.lanes import LANES, Vectors
 from embodichain.lab.sim.render.lights import Light
 from embodichain.lab.sim.render.pixels import Images, draw_bands
+from embodichain.lab.sim.render.primitives import MISS
 from embodichain.lab.sim.render.triangles import Pending
 from embodichain.lab.sim.render.view import Placement, View
 from embodichain.lab.sim.render.visibility import Hits, Patch
@@ -173,7 +174,7 @@ class _Worker:
             cameras=views.poses,
             intrinsics=views.intrinsics,
             other_eyes=self._no_eyes if views.other_eyes is None else views.other_eyes,
-            clip=wp.vec2(views.near, views.far),
+            clip=wp.vec2(views.near, min(views.far, MISS / 2)),  # Or a miss would count as a hit.
             shadows=views.shadows,
             antialias=views.antialias,
             images=images,
