@@ -86,9 +86,8 @@ def _merged(base: Any, changes: Any) -> Any:
         if absent := [key for key, change in changes.items() if change is None and key not in base]:
             raise ConfigError("cannot remove " + unknown("entry", absent[0], base))
         for key, change in changes.items():
-            is_term = isinstance(change, Mapping) and any(hasattr(entry, "func") for entry in base.values())
-            if is_term and key not in base and "func" not in change:
-                raise ConfigError("a new term needs a func; if it is not new: " + unknown("term", key, base))
+            if key not in base and isinstance(change, Mapping):
+                _check_new_entry(key, change, base)
         merged = base | _merged_entries(base, changes)
         return {key: value for key, value in merged.items() if changes.get(key, ...) is not None}
     if not is_config(base) or changes.get(base.type_key, base.type_name()) != base.type_name():
@@ -100,6 +99,14 @@ def _merged(base: Any, changes: Any) -> Any:
         fields[name], changes[name] = _by_uid(name, fields[name]), _by_uid(name, changes[name])
     merged = _merged_entries(fields, changes)
     return base.replace(**merged | {name: list(merged[name].values()) for name in keyed})
+
+
+def _check_new_entry(key: str, entry: Mapping[str, Any], siblings: Mapping[str, Any]) -> None:
+    """An entry that does not say what it is may be an old one under a mistyped name."""
+    for sibling in siblings.values():
+        needed = "func" if hasattr(sibling, "func") else getattr(sibling, "type_key", None)
+        if needed is not None and needed not in entry:
+            raise ConfigError(f"a new entry needs its {needed}; if it is not new: " + unknown("entry", key, siblings))
 
 
 def _merged_entries(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

@@ -84,8 +84,9 @@ def test_dicts_merge_lists_replace_sensors_merge_by_uid_and_null_removes():
     assert list(task.rewards) == [name for name in defaults.rewards if name != "tilt"] + ["new"]
     assert task.rewards["feet_air_time"].params == defaults.rewards["feet_air_time"].params | {"target": 0.3}
     assert task.histories["body"].links == ["trunk"] and task.rewards["new"].func(4) == 2
-    assert task.sensor == [defaults.sensor[0].replace(max_contacts_per_env=8), ContactSensorCfg(uid="more")]
-    assert [sensor.uid for sensor in overlay(task, {"sensor": {"touch": None}}).sensor] == ["more"]
+    touch, film = defaults.sensor
+    assert task.sensor == [touch.replace(max_contacts_per_env=8), film, ContactSensorCfg(uid="more")]
+    assert [sensor.uid for sensor in overlay(task, {"sensor": {"touch": None}}).sensor] == ["film", "more"]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -108,6 +109,7 @@ def test_files_read_alike_however_they_were_saved(tmp_path, encoding, suffix):
         ("rewards: {tilt: {wieght: 1}}", r"rewards.tilt: unknown RewardCfg key 'wieght'.* are 'weight'"),
         ("rewards: {tlit: null}", r"rewards: cannot remove.*'tlit'.* are 'tilt'"),
         ("rewards: {tlit: {weight: 1}}", r"rewards: .*'tlit'.* are 'tilt'"),
+        ("sensor: [{uid: flim, width: 32}]", r"sensor: .*sensor_type.*'flim'.* are 'film'"),
         ("rewards: {new: {func: 'no.where:f'}}", r"rewards.new.func: .*cannot be imported"),
         ("robot: {joint_drive_props: {stiffness: {knee: -1}}}", r"stiffness.knee: .*greater than or equal to 0"),
         ("commands: {velocity: {forward: [1, -1]}}", r"commands.velocity.forward: .*\(low, high\)"),
