@@ -6,7 +6,10 @@ from collections.abc import Callable
 from typing import Annotated, Any
 
 import numpy as np
+import torch
 from pydantic import AfterValidator, BeforeValidator, Field
+
+from embodichain.utils.rotations import as_pose_vectors
 
 
 def _ordered(bounds: tuple[float, float]) -> tuple[float, float]:
@@ -25,11 +28,7 @@ def _rigid_transform(value: Any) -> np.ndarray:
     matrix = np.array(value.tolist() if hasattr(value, "tolist") else value, dtype=float)
     if matrix.shape != (4, 4) or not np.isfinite(matrix).all():
         raise ValueError("a pose is a finite 4x4 matrix")
-    rotation = matrix[:3, :3]
-    if not np.allclose(rotation @ rotation.T, np.eye(3), atol=1e-2) or np.linalg.det(rotation) < 0:
-        raise ValueError("a pose's upper left 3x3 must be a rotation")
-    if matrix[3, :3].any():
-        raise ValueError("a pose's last row must be (0, 0, 0, 1); is it transposed?")
+    as_pose_vectors(torch.from_numpy(matrix))  # It raises if the matrix is not rigid.
     return matrix
 
 

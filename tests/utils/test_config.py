@@ -66,6 +66,19 @@ def test_offsets_default_to_the_identity_and_refuse_a_zero_quaternion():
         SensorCfg.OffsetCfg(quat=(0, 0, 0, 0))
 
 
+@pytest.mark.parametrize(
+    ("matrix", "message"),
+    [
+        (np.diag([2, 1, 1, 1]), "must be a rotation"),
+        (np.diag([-1, 1, 1, 1]), "must be a rotation"),
+        (np.eye(4) + np.eye(4, k=-3), "transposed"),
+    ],
+)
+def test_a_configured_pose_must_be_rigid(matrix, message):
+    with pytest.raises(ValueError, match=f"init_local_pose.*{message}"):
+        RigidObjectCfg(init_local_pose=matrix)
+
+
 def test_a_whole_task_survives_yaml():
     task = quadruped_velocity()
     task.rigid_object = [RigidObjectCfg(shape=SphereCfg(0.1), init_pos=np.ones(3))]
