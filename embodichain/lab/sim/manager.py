@@ -98,7 +98,7 @@ class SimulationManager:
     def mask_labels(self) -> dict[int, str]:
         """The name of each mask id: "default_plane", a rigid object's uid, "uid/link", or a file's "scenery"."""
         labels = {mask_id_of(GROUND_ACTOR): GROUND} if self.cfg.ground else {}
-        if self.world.scene.has_scenery():
+        if self.world.scene.has_scenery:
             labels[mask_id_of(UNNAMED_ACTOR)] = "scenery"
         for uid, asset in self._assets.items():
             is_rigid = isinstance(asset, RigidObject)

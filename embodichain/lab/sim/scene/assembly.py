@@ -83,6 +83,7 @@ class Scene:
             actors[model.geom(GROUND).id] = GROUND_ACTOR
         return actors
 
+    @cached_property
     def has_scenery(self) -> bool:
         """Whether a file has geoms of the world itself, other than floors that the ground replaces."""
         replaced = sum(geom.parent.name == "world" for p in self.parts for geom, _ in floors_of(p.spec, p.model))
