@@ -19,11 +19,7 @@ def populate(sim: SimulationManager, cfg: TaskCfg, renders: bool) -> Robot | Non
         robot = sim.add_robot(cfg.robot) if cfg.robot else None
     for section in ("articulation", "rigid_object", "light", "sensor"):
         for index, entry in enumerate(getattr(cfg, section)):
-            if (
-                not renders
-                and getattr(entry, "visualization_role", None) == "record"
-                and entry.uid not in cfg.observed_sensors
-            ):
+            if section == "sensor" and not (renders or entry.is_observed or entry.uid in cfg.observed_sensors):
                 continue
             with config_path(section, entry.uid or str(index)):
                 getattr(sim, f"add_{section}")(entry)

@@ -48,6 +48,11 @@ class SensorCfg(EntityCfg):
     def family(cls) -> dict[str, Any]:
         return {name: cfg for name, (cfg, _) in _REGISTRY.items()}
 
+    @property
+    def is_observed(self) -> bool:
+        """Whether the sensor's data belongs in observations."""
+        return True
+
     def get_data_types(self) -> list[str]:
         """The keys of the sensor's data. A subclass must define this."""
         raise NotImplementedError(f"{type(self).__name__} must define get_data_types")
@@ -87,7 +92,7 @@ class BaseSensor(BatchEntity, ABC):
     @property
     def is_observed(self) -> bool:
         """Whether the data belongs in observations."""
-        return True
+        return self.cfg.is_observed
 
     def on_added(self) -> None:
         """Called by `add_sensor`, after `__init__`."""

@@ -71,10 +71,6 @@ class Camera(BaseSensor):
         """Whether the camera has a parent in each env."""
         return self._mount.is_attached
 
-    @property
-    def is_observed(self) -> bool:
-        return self.cfg.visualization_role == "sensor"
-
     def on_added(self) -> None:
         if (parent := self.cfg.extrinsics.parent) is not None:
             self.attach_to_parent_nodes(resolve_parent_nodes(parent, self.sim.assets, self.num_instances))

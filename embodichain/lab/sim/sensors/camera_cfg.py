@@ -69,6 +69,10 @@ class CameraCfg(SensorCfg):
             raise ConfigError("a camera needs at least one image enabled")
         self.initial_pose()
 
+    @property
+    def is_observed(self) -> bool:
+        return self.visualization_role == "sensor"
+
     def get_view_attrib(self) -> ViewFlags:
         """The enabled images, as flags."""
         return ViewFlags(sum(flag.value for flag in ViewFlags if getattr(self, f"enable_{flag.name}".lower())))
