@@ -52,3 +52,7 @@ terminations:
 
 events:
   place_cube: {params: {shift: 0.1}}
+
+# From the cube's true pose. For pixels, give the actor the inputs [policy, wrist/color].
+train:
+  actor: {inputs: [critic]}

@@ -25,3 +25,12 @@ terminations:
 
 events:
   start: {params: {offset: 0.1}}
+
+train:
+  num_envs: 128
+  max_steps: 300_000
+  steps_per_iteration: 16
+  frames: 2 # One image shows no velocity.
+  actor: {inputs: [eye/color], hidden_dims: [64], convolutions: [[8, 4, 4], [16, 4, 2]]}
+  critic: {hidden_dims: [64, 64]}
+  ppo: {num_learning_epochs: 4, gamma: 0.97, entropy_coef: 0.0}

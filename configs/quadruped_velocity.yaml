@@ -14,7 +14,7 @@ max_episode_steps: 1000
 
 robot:
   fpath: robots/quadruped.xml
-  joint_drive_props: {stiffness: 40, damping: 0.8}
+  joint_drive_props: {stiffness: 30, damping: 0.7}
 
 sensor:
   - uid: film
@@ -43,10 +43,12 @@ observations:
       joint_velocities: {noise: 1.5}
 
 rewards:
-  track_linear_velocity: {weight: 1.5, params: {tolerance: 0.5}}
+  track_linear_velocity: {weight: 2.0, params: {tolerance: 0.35}}
   track_yaw_rate: {weight: 0.75, params: {tolerance: 0.5}}
-  feet_air_time: {weight: 5.0, params: {target: 0.1, minimum: 0.1, maximum: 0.4}}
+  feet_air_time: {weight: 20.0, params: {target: 0.1, minimum: 0.1, maximum: 0.3}}
   feet_slip: {weight: -0.1}
+  uneven_gait: {weight: -10.0}
+  airborne: {weight: -0.5}
   vertical_velocity: {weight: -1.0}
   roll_pitch_rate: {weight: -0.02}
   tilt: {weight: -2.5}
@@ -54,7 +56,7 @@ rewards:
   joint_deviation: {weight: -0.1}
   joint_limits: {weight: -1.0}
   action_rate: {weight: -0.02}
-  termination: {weight: -50.0}
+  termination: {weight: -100.0}
 
 terminations:
   body_contact: {params: {force: 1.0}}
@@ -63,3 +65,7 @@ terminations:
 events:
   start_joints: {params: {offset: 0.1}}
   push: {every: [5, 10], params: {speed: 0.5}}
+
+train:
+  num_envs: 256
+  max_steps: 5_000_000

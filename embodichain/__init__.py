@@ -6,4 +6,5 @@ __all__ = ["register_env", "registered_ids"]
 
 register_env("EmbodiChain/ArmLift-v0")("embodichain.envs.arm_lift:arm_lift")
 register_env("EmbodiChain/CartpoleCamera-v0")("embodichain.envs.cartpole_camera:cartpole_camera")
+register_env("EmbodiChain/QuadrupedRough-v0")("embodichain.envs.quadruped_rough:quadruped_rough")
 register_env("EmbodiChain/QuadrupedVelocity-v0")("embodichain.envs.quadruped_velocity:quadruped_velocity")

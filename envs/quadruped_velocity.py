@@ -56,6 +56,8 @@ def quadruped_velocity() -> TaskCfg:
             "track_yaw_rate": RewardCfg(terms.track_yaw_rate),
             "feet_air_time": RewardCfg(terms.FeetAirTime),
             "feet_slip": RewardCfg(terms.feet_slip),
+            "uneven_gait": RewardCfg(terms.uneven_gait),
+            "airborne": RewardCfg(terms.airborne),
             "vertical_velocity": RewardCfg(terms.vertical_velocity),
             "roll_pitch_rate": RewardCfg(terms.roll_pitch_rate),
             "tilt": RewardCfg(terms.tilt),

@@ -1,15 +1,19 @@
 """The `embodichain` command. Its modules import torch only when they run, so that help is instant."""
 
+import os
 import sys
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Any, Literal
 
 import tyro
 from gymnasium.error import Error as GymnasiumError
 
 from embodichain.registry import registered_ids
+from embodichain.utils.extras import MissingExtra
 
 VELOCITY_TASK = "EmbodiChain/QuadrupedVelocity-v0"
+
+Assignments = Annotated[tuple[tuple[str, ...], ...], tyro.conf.UseAppendAction, tyro.conf.arg(metavar="KEY=VALUE ...")]
 
 
 def list_tasks() -> None:
@@ -18,16 +22,125 @@ def list_tasks() -> None:
 
 
 def demo(num_envs: int = 256, seconds: float = 6.0, out: Path = Path()) -> None:
-    """Trot a batch of quadrupeds, and draw their gait. Then lift a cube, and show what a stereo camera sees.
+    """Walk quadrupeds with the shipped policy, and film one. Then lift a cube, and show what a stereo camera sees.
 
     Args:
         num_envs: How many robots to step.
         seconds: Simulated time.
-        out: The folder to write gait.png and cameras.png into.
+        out: The folder to write walk.gif, gait.png and cameras.png into.
     """
     from embodichain.cli.demo_run import run_demo
 
     run_demo(num_envs, seconds, out)
+
+
+def inspect(file: tyro.conf.Positional[str], out: Path = Path("robot.png"), set: Assignments = ()) -> None:
+    """List a robot's links, joints, drives and mass, and draw it.
+
+    Args:
+        file: An MJCF or URDF file, "menagerie:name", or a task's YAML or JSON file.
+        out: The picture to write.
+        set: Changes to the task's config, such as robot.fixed_base=false.
+    """
+    from embodichain.cli.inspect_run import run_inspect
+
+    run_inspect(file, _changes(None, set), out)
+
+
+def train(
+    task: tyro.conf.Positional[str | None] = None,
+    *,
+    out: Path,
+    seed: int | None = None,
+    num_envs: int | None = None,
+    max_steps: float | None = None,
+    device: str | None = None,
+    resume: bool = False,
+    config: Path | None = None,
+    set: Assignments = (),
+) -> None:
+    """Train a policy with rsl_rl's PPO. Under torchrun, every rank runs this same command.
+
+    Args:
+        task: A task's id, "package.module:id" for one of your own, or a YAML or JSON file.
+        out: A new folder for the run.
+        seed: The default of this and of the next three is in the task's config.
+        num_envs: Envs on each rank.
+        max_steps: Env steps over all ranks, such as 5e6.
+        device: Where envs and networks run.
+        resume: Go on from the last checkpoint in --out, if there is one.
+        config: A YAML or JSON file to lay over the task.
+        set: Changes to lay over that, such as rewards.tilt.weight=-1.
+    """
+    # Torch reads these as it loads. Without them its idle threads spin for milliseconds on the cores that physics needs.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+    from embodichain.cli.train_run import run_training
+
+    flags = {"train.seed": seed, "train.num_envs": num_envs, "train.max_steps": max_steps, "sim.device": device}
+    run_training(task, _changes(config, set, flags), out, resume)
+
+
+def evaluate(
+    run: tyro.conf.Positional[Path],
+    episodes: int = 256,
+    seed: int = 0,
+    json: bool = False,
+    config: Path | None = None,
+    set: Assignments = (),
+) -> None:
+    """Score a trained policy over whole episodes, with seeds that training never uses.
+
+    Args:
+        run: A run's folder, or one of its checkpoints.
+        episodes: How many, each in an env of its own.
+        seed: Picks the episodes.
+        json: Print JSON in place of a table.
+        config: A YAML or JSON file to lay over the run's config.
+        set: Changes to lay over that, such as events.push=null.
+    """
+    from embodichain.cli.policy_runs import run_eval
+
+    run_eval(run, _changes(config, set), episodes, seed, json)
+
+
+def play(
+    run: tyro.conf.Positional[Path],
+    seconds: float = 10.0,
+    seed: int = 0,
+    out: Path | None = None,
+    config: Path | None = None,
+    set: Assignments = (),
+) -> None:
+    """Film a trained policy into play.mp4, and draw a legged robot's gait.png.
+
+    Args:
+        run: A run's folder, or one of its checkpoints.
+        seconds: Simulated time.
+        seed: Picks the episode.
+        out: The folder to write into, in place of the run's.
+        config: A YAML or JSON file to lay over the run's config.
+        set: Changes to lay over that, such as commands.velocity.forward=[1,1].
+    """
+    from embodichain.cli.policy_runs import run_play
+
+    run_play(run, _changes(config, set), seconds, seed, out)
+
+
+def export(
+    run: tyro.conf.Positional[Path], out: Path | None = None, config: Path | None = None, set: Assignments = ()
+) -> None:
+    """Write a trained policy as ONNX, with its normalisation inside, after checking it against torch.
+
+    Args:
+        run: A run's folder, or one of its checkpoints.
+        out: The file to write, in place of policy.onnx in the run's folder.
+        config: A YAML or JSON file to lay over the run's config.
+        set: Changes to lay over that, such as a robot's new robot.fpath.
+    """
+    from embodichain.cli.policy_runs import run_export
+
+    run_export(run, _changes(config, set), out)
 
 
 def bench(
@@ -59,10 +172,27 @@ def bench(
         bench_report.report_cameras(robots, seconds / 2)
 
 
+def _changes(config: Path | None, assignments: Assignments, flags: dict[str, Any] | None = None) -> list[Any]:
+    """What a command lays over its task, in order."""
+    from embodichain.utils.config_files import nested, read_assignments
+
+    given = {key: value for key, value in (flags or {}).items() if value is not None}
+    return [config or {}, read_assignments(word for words in assignments for word in words), nested(given)]
+
+
 def main(args: list[str] | None = None) -> None:
     """Run a subcommand. Bad input ends in one line, not in a traceback."""
     try:
-        commands = {"list": list_tasks, "demo": demo, "bench": bench}
+        commands = {
+            "list": list_tasks,
+            "demo": demo,
+            "inspect": inspect,
+            "train": train,
+            "eval": evaluate,
+            "play": play,
+            "export": export,
+            "bench": bench,
+        }
         tyro.extras.subcommand_cli_from_dict(commands, prog="embodichain", args=args)
-    except (ValueError, OSError, GymnasiumError) as error:
+    except (ValueError, OSError, GymnasiumError, MissingExtra, NotImplementedError) as error:
         sys.exit(f"embodichain: {error}")

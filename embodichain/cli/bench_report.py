@@ -13,7 +13,7 @@ from rich.table import Table
 
 from embodichain.cli import bench_cameras
 from embodichain.cli import bench_measure as measure
-from embodichain.lab.sim.scene.part import existing_file
+from embodichain.lab.sim.scene.file_lookup import existing_file
 from embodichain.utils.cores import usable_cores
 
 _ENVS_FOR_MEMORY = 4096

@@ -8,28 +8,37 @@ from typing import Any
 
 import gymnasium as gym
 import torch
+from PIL import Image
 from rich.console import Console
 from rich.progress import track
 from rich.table import Table
 
-from embodichain.cli import VELOCITY_TASK
-from embodichain.cli.trot import trot_action
+from embodichain.cli.demo_policy import SHIPPED_RUN, shipped_policy
+from embodichain.cli.footfalls import Footfalls
+from embodichain.lab.gym import TaskEnv
+from embodichain.lab.gym.terms.feet import foot_names
 from embodichain.lab.sim.sensors import StereoCameraCfg
+from embodichain.utils.config_files import overlay
+from embodichain.utils.cores import SerialTorch
 from embodichain.viz.camera_sheet import save_camera_sheet
-from embodichain.viz.gait import save_gait_diagram
 
 _CHATTER = 0.1  # Seconds; a shorter flight is no step.
-_SECONDS_DRAWN = 3.0
-_UNDISTURBED = {"max_episode_steps": None, "events": {"push": None}}
+_SECONDS_FILMED = 2.0
+_STEPS_PER_FRAME = 2
+_FILMED = {
+    "commands": {"velocity": {"forward": (0.8, 0.8), "lateral": (0, 0), "yaw": (0, 0), "standing": 0}},
+    "events": {"push": None, "start_pose": None},
+    "sensor": {"film": {"width": 360, "height": 220, "intrinsics": (520, 520, 180, 110)}},
+}
 
 
 def run_demo(num_envs: int, seconds: float, out: Path) -> None:
-    """Step the trot, print the throughput and the air times, and write the two pictures into the folder `out`."""
+    """Run the shipped policy, print the throughput and the air times, and write the pictures into the folder `out`."""
     if not 1 <= seconds < math.inf:
         raise ValueError(f"--seconds must be at least 1, got {seconds}")
     out.mkdir(parents=True, exist_ok=True)
     console = Console(markup=False, highlight=False)
-    _trot(console, num_envs, seconds, out / "gait.png")
+    _walk(console, num_envs, seconds, out)
     with console.status("Lifting a cube"):
         _lift(out / "cameras.png")
     console.print(f"Wrote the stereo camera's images to {out / 'cameras.png'}")
@@ -48,27 +57,28 @@ def _lift(out: Path) -> None:
     envs.close()
 
 
-def _trot(console: Console, num_envs: int, seconds: float, out: Path) -> None:
+def _walk(console: Console, num_envs: int, seconds: float, out: Path) -> None:
     with console.status("Building the scene (the first run also compiles the kernels)"):
-        envs: Any = gym.make_vec(VELOCITY_TASK, num_envs=num_envs, config=_UNDISTURBED)
-        envs.reset(seed=0)
-    feet, touch = envs.histories["feet"], envs.sim.get_sensor("touch")
-    names = [touch.get_actor_info(actor).link_name for actor in feet.actor_ids[0]]
+        cfg = overlay(SHIPPED_RUN.read_config(), _FILMED)
+        envs = TaskEnv(cfg.replace(sim=cfg.sim.replace(num_envs=num_envs)), render_mode="rgb_array")
+        obs = envs.reset(seed=0)[0]
+    policy, names, footfalls = shipped_policy(), foot_names(envs), Footfalls(envs)
     steps = round(seconds / envs.control_dt)
-    contact, force = [], []
-    flights, air_time = torch.zeros(len(names)), torch.zeros(len(names))
-    falls, elapsed = 0, 0.0
+    flights, air_time = torch.zeros(2, len(names))
+    falls, elapsed, frames = 0, 0.0, []
 
-    for step in track(range(steps), f"Trotting {num_envs} quadrupeds", console=console):
-        actions = trot_action(step * envs.control_dt, envs.robot.default_qpos).expand(num_envs, -1)
-        started = time.perf_counter()
-        falls += int(envs.step(actions)[2].sum())
-        elapsed += time.perf_counter() - started
-        landed = feet.landed_air_time
+    for step in track(range(steps), f"Walking {num_envs} quadrupeds", console=console):
+        with SerialTorch():
+            started = time.perf_counter()
+            obs, _, terminated, *_ = envs.step(policy(obs["policy"]))
+            elapsed += time.perf_counter() - started
+        falls += int(terminated.sum())
+        landed = envs.histories["feet"].landed_air_time
         flights += (landed >= _CHATTER).sum(0)
         air_time += (landed * (landed >= _CHATTER)).sum(0)
-        contact.append(feet.contact[0].tolist())
-        force.append(feet.force[0, :, 2].tolist())
+        footfalls.sample()
+        if step % _STEPS_PER_FRAME == 0 and steps - step <= _SECONDS_FILMED / envs.control_dt:
+            frames.append(Image.fromarray(envs.render()[0]))
 
     rate, threads = num_envs * steps / elapsed, envs.sim.world.threads
     console.print(
@@ -79,8 +89,8 @@ def _trot(console: Console, num_envs: int, seconds: float, out: Path) -> None:
         table.add_row(name, f"{count / num_envs:.1f}", f"{total / count:.3f} s" if count else "none")
     console.print(table)
 
-    drawn = slice(-round(_SECONDS_DRAWN / envs.control_dt), None)
-    times = [(step + 1) * envs.control_dt for step in range(steps)]
-    save_gait_diagram(out, names, times[drawn], contact[drawn], force[drawn])
-    console.print(f"Wrote the gait diagram to {out}")
+    milliseconds = 1000 * _STEPS_PER_FRAME * envs.control_dt
+    frames[0].save(out / "walk.gif", save_all=True, append_images=frames[1:], duration=milliseconds, loop=0)
+    footfalls.save_diagram(out / "gait.png")
+    console.print(f"Wrote a film of one to {out / 'walk.gif'}, and its gait diagram to {out / 'gait.png'}")
     envs.close()

@@ -3,7 +3,9 @@
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from importlib import resources
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +16,11 @@ from embodichain.utils.names import unknown
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
 
+MENAGERIE = "menagerie:"
+"""Starts the name of a robot in MuJoCo Menagerie, in place of a path."""
+
 _PATH_KEYS = ("fpath", "collision_fpaths", "texture")
+_OURS = "embodichain:"  # Starts a path inside this package's configs.
 
 
 class _Loader(yaml.SafeLoader):
@@ -41,19 +47,66 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return dict(pairs)
 
 
-def read_config(path: str | os.PathLike[str]) -> dict[str, Any]:
+@contextmanager
+def errors_of(source: ConfigSource) -> Iterator[None]:
+    """Make a ConfigError in the block name the file that it is about, once."""
+    try:
+        yield
+    except ConfigError as error:
+        if isinstance(source, Mapping) or str(error).startswith(f"{source}: "):
+            raise
+        raise ConfigError(f"{source}: {error}") from None
+
+
+def read_config(source: str | os.PathLike[str]) -> dict[str, Any]:
     """The contents of a YAML or JSON file, with the file paths in it resolved from its folder."""
-    path = Path(path).expanduser()
+    path = Path(anchored(os.fspath(source), Path(), "fpath"))
     try:
         if path.suffix.lower() == ".json":
             data = json.loads(path.read_bytes(), object_pairs_hook=_without_repeats)
         else:
             data = yaml.load(path.read_bytes(), _Loader)
     except (yaml.YAMLError, ValueError) as error:
-        raise ConfigError(f"{path}: {error}") from None
+        raise ConfigError(f"{source}: {error}") from None
     if not isinstance(data, dict | None):
-        raise ConfigError(f"{path}: expected keys and values at the top level, got {data!r:.60}")
-    return _anchored(data or {}, path.absolute().parent)
+        raise ConfigError(f"{source}: expected keys and values at the top level, got {data!r:.60}")
+    return anchored(data or {}, path.absolute().parent)
+
+
+def read_assignments(assignments: Iterable[str]) -> dict[str, Any]:
+    """A command line's "a.b=value" words as nested dicts. Values are YAML, and paths start at the working folder."""
+    values = {}
+    for word in assignments:
+        key, equals, text = word.partition("=")
+        if not (key and equals and text):
+            raise ConfigError(f"expected KEY=VALUE, such as rewards.tilt.weight=-1; got {word!r}")
+        try:
+            values[key] = text if key.endswith(".fpath") else yaml.load(text, _Loader)
+        except (yaml.YAMLError, ValueError) as error:
+            raise ConfigError(f"{text!r} is not YAML: {error}", key) from None
+    return anchored(nested(values), Path.cwd())
+
+
+def nested(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Values under dotted keys, as dicts within dicts."""
+    tree: dict[str, Any] = {}
+    for dotted, value in values.items():
+        *parents, leaf = dotted.split(".")
+        branch = tree
+        for parent in parents:
+            if not isinstance(branch := branch.setdefault(parent, {}), dict):
+                raise ConfigError(f"{parent} is also given a value of its own", dotted)
+        branch[leaf] = value
+    return tree
+
+
+def flattened(data: Mapping[str, Any]) -> dict[str, Any]:
+    """The inverse of `nested`."""
+    leaves = {}
+    for key, value in data.items():
+        inner = flattened(value) if isinstance(value, Mapping) else None
+        leaves |= {key: value} if inner is None else {f"{key}.{rest}": leaf for rest, leaf in inner.items()}
+    return leaves
 
 
 def overlay(defaults: Any, source: ConfigSource) -> Any:
@@ -62,21 +115,31 @@ def overlay(defaults: Any, source: ConfigSource) -> Any:
     Dicts merge, and None removes a dict's entry. Lists replace, except those in the class's
     `merged_by_uid`, which also take the form `{uid: changes}`.
     """
-    if isinstance(source, Mapping):
-        return _merged(defaults, source)
-    changes = read_config(source)
-    try:
-        return _merged(defaults, changes)
-    except ConfigError as error:
-        raise ConfigError(f"{source}: {error}") from None
+    with errors_of(source):
+        return _merged(defaults, source if isinstance(source, Mapping) else read_config(source))
 
 
-def _anchored(value: Any, folder: Path, key: object = None) -> Any:
+def anchored(value: Any, folder: Path, key: object = None) -> Any:
+    """Plain data with each relative file path in it started at `folder`."""
     if isinstance(value, dict):
-        return {name: _anchored(item, folder, name) for name, item in value.items()}
+        return {name: anchored(item, folder, name) for name, item in value.items()}
     if isinstance(value, list):
-        return [_anchored(item, folder, key) for item in value]
-    return str(folder / Path(value).expanduser()) if key in _PATH_KEYS and isinstance(value, str) else value
+        return [anchored(item, folder, key) for item in value]
+    if key not in _PATH_KEYS or not isinstance(value, str) or value.startswith(MENAGERIE):
+        return value
+    if value.startswith(_OURS):
+        return _our_folder() + value.removeprefix(_OURS)
+    return str(folder / Path(value).expanduser())
+
+
+def portable_path(path: str) -> str:
+    """`path` as a config can name it on any machine, if it is one of this package's files."""
+    ours = _our_folder()
+    return _OURS + Path(path.removeprefix(ours)).as_posix() if path.startswith(ours) else path
+
+
+def _our_folder() -> str:
+    return f"{resources.files('embodichain.configs')}{os.sep}"
 
 
 def _merged(base: Any, changes: Any) -> Any:

@@ -10,6 +10,19 @@ def rotate(quat: Tensor, vector: Tensor) -> Tensor:
     return vector + 2 * torch.linalg.cross(axis, torch.linalg.cross(axis, vector) + quat[..., 3:] * vector)
 
 
+def composed(outer: Tensor, inner: Tensor) -> Tensor:
+    """The poses (..., 7) of frames that are at `inner` within frames at `outer`."""
+    a, b, s, t = outer[..., 3:6], inner[..., 3:6], outer[..., 6:], inner[..., 6:]
+    position = outer[..., :3] + rotate(outer[..., 3:], inner[..., :3])
+    return torch.cat([position, s * b + t * a + torch.linalg.cross(a, b), s * t - (a * b).sum(-1, keepdim=True)], -1)
+
+
+def quat_of_rotation_vector(vector: Tensor) -> Tensor:
+    """Axes times radians (..., 3) as unit quaternions (..., 4)."""
+    half = vector.norm(dim=-1, keepdim=True) / 2
+    return torch.cat([vector / 2 * torch.sinc(half / torch.pi), half.cos()], -1)
+
+
 def quat_to_matrix(quat: Tensor) -> Tensor:
     """Unit quaternions (..., 4) as rotation matrices (..., 3, 3)."""
     axes = torch.eye(3, dtype=quat.dtype, device=quat.device).expand(*quat.shape[:-1], 3, 3)

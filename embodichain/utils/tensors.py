@@ -1,6 +1,8 @@
 """Checking the ids and values that callers pass, and indexing batches with them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -15,17 +17,55 @@ Index = Tensor | slice
 
 ALL = slice(None)
 
-_FEW = 64  # Up to this many ids, as a step's resets have, Python checks them faster than numpy.
+_SKIPS_CHECKS = ContextVar("skips_checks", default=False)
+
+
+def upload(values: Any, device: torch.device, dtype: torch.dtype | None = None) -> Tensor:
+    """The host's numbers as a new tensor, without waiting for a GPU to finish its work."""
+    return torch.from_numpy(np.array(values, order="C")).to(device, dtype, non_blocking=True)
+
+
+def known_ids(ids: np.ndarray, size: int, device: torch.device) -> Tensor:
+    """Trusted int64 ids into `size` rows, as a tensor that remembers them: it is never checked or read back."""
+    tensor: Any = torch.from_numpy(ids).to(device, non_blocking=True)
+    tensor.known = ids, size
+    return tensor
+
+
+def all_ids(size: int, device: torch.device) -> Tensor:
+    """`known_ids` of every row."""
+    return known_ids(np.arange(size), size, device)
+
+
+def host_rows(index: Index) -> Any:
+    """An index for numpy arrays."""
+    if isinstance(index, slice):
+        return index
+    return index.known[0] if hasattr(index, "known") else index.numpy(force=True)
+
+
+@contextmanager
+def values_unchecked() -> Iterator[None]:
+    """Skip `refuse_unless`, which would make the host wait for a GPU."""
+    token = _SKIPS_CHECKS.set(True)
+    try:
+        yield
+    finally:
+        _SKIPS_CHECKS.reset(token)
+
+
+def refuse_unless(holds: Tensor, message: str) -> None:
+    """Raise a ValueError unless every entry is true."""
+    if not _SKIPS_CHECKS.get() and not holds.all():
+        raise ValueError(message)
 
 
 def checked_ids(ids: Ids | slice, size: int, device: torch.device, name: str = "env_ids") -> Index:
     """`ids` as an index into `size` rows, in the caller's order."""
     if ids is None or isinstance(ids, slice):
         return ids or ALL
-    if isinstance(ids, Tensor) and ids.dtype is torch.int64 and ids.ndim == 1 and 0 < ids.shape[0] <= _FEW:
-        values = ids.tolist()
-        if min(values) >= 0 and max(values) < size:
-            return ids if ids.device == device else ids.to(device)
+    if isinstance(ids, Tensor) and getattr(ids, "known", (None, None))[1] == size and ids.device == device:
+        return ids
     if isinstance(ids, Tensor) and ids.dtype is torch.uint8:
         raise ValueError(f"{name} of uint8 could be ids or a mask: pass .long() or .bool()")
     array = ids.numpy(force=True) if isinstance(ids, Tensor) else np.array(ids)
@@ -40,7 +80,7 @@ def checked_ids(ids: Ids | slice, size: int, device: torch.device, name: str = "
     if array.size and array.view(np.uint64).max() >= size:
         stray = array[(array < 0) | (array >= size)][0]
         raise IndexError(f"{name} must be from 0 to {size - 1}, got {stray}")
-    return torch.from_numpy(array).to(device)
+    return known_ids(array, size, device)
 
 
 def as_index(ids: Sequence[int] | np.ndarray, device: torch.device) -> Index:
@@ -49,7 +89,7 @@ def as_index(ids: Sequence[int] | np.ndarray, device: torch.device) -> Index:
     if ids and ids == list(range(ids[0], ids[0] + len(ids))):
         return slice(ids[0], ids[0] + len(ids))
     with torch.inference_mode(False):
-        return torch.tensor(ids, dtype=torch.int64, device=device)
+        return upload(ids, device, torch.int64)
 
 
 def count(index: Index, size: int) -> int:
@@ -60,7 +100,7 @@ def count(index: Index, size: int) -> int:
 def as_tensor(values: Any, device: torch.device, dtype: torch.dtype | None = None) -> Tensor:
     """Tensors, arrays or lists as a tensor without gradients. It may share the caller's memory."""
     if not isinstance(values, Tensor):
-        values = torch.from_numpy(np.array(values, order="C"))
+        return upload(values, device, dtype)
     if values.requires_grad:
         values = values.detach()
     return values if values.dtype is dtype and values.device == device else values.to(device, dtype)

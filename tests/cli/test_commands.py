@@ -2,9 +2,10 @@ import re
 
 import matplotlib.image
 import pytest
+from PIL import Image
 from scenes import VELOCITY_TASK
 
-from embodichain.cli import main, trot
+from embodichain.cli import main
 
 
 def test_list_prints_the_tasks(capsys):
@@ -12,14 +13,16 @@ def test_list_prints_the_tasks(capsys):
     assert VELOCITY_TASK in capsys.readouterr().out.splitlines()
 
 
-def test_the_demo_trots_and_draws_its_gait(capsys, tmp_path):
+def test_the_demo_walks_and_draws_its_gait(capsys, tmp_path):
     out = tmp_path / "new [folder]"
     main(["demo", "--num-envs", "4", "--seconds", "3", "--out", str(out)])
     printed = capsys.readouterr().out
     air_times = [float(seconds) for seconds in re.findall(r"_foot.* (0\.\d+) s", printed)]
-    assert air_times == pytest.approx([trot.PERIOD / 2] * 4, abs=0.06)
+    assert len(air_times) == 4 and all(0.15 < seconds < 0.5 for seconds in air_times)
     assert "env steps/s" in printed and " 0 falls" in printed
     assert all(matplotlib.image.imread(out / name)[..., :3].std() > 0.1 for name in ("gait.png", "cameras.png"))
+    with Image.open(out / "walk.gif") as film:
+        assert film.n_frames == 50
 
 
 def test_bench_reports_each_size_and_the_memory(capsys):

@@ -1,9 +1,9 @@
 import gymnasium as gym
 import pytest
 import torch
+import trot
 from scenes import VELOCITY_TASK, G, close
 
-from embodichain.cli import trot
 from embodichain.lab.gym import terms
 
 CALM = {"events": {"push": None}, "max_episode_steps": None}

@@ -31,6 +31,17 @@ class Buffer:
         return self.value
 
 
+class Picked(Buffer):
+    """A term whose value is some columns of one of those buffers."""
+
+    def __init__(self, env: "TaskEnv", source: Tensor, columns: Tensor) -> None:
+        super().__init__(env, source[:, columns])
+        self._source, self._columns = source, columns
+
+    def __call__(self) -> Tensor:
+        return torch.index_select(self._source, 1, self._columns, out=super().__call__())
+
+
 class PerEnv(Buffer):
     """A term that is a Warp kernel with a thread per env, which fills its argument `out`, (B,)."""
 

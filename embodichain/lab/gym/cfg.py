@@ -4,8 +4,10 @@ from typing import Any, ClassVar
 
 from embodichain.lab.gym.actions import ActionCfg
 from embodichain.lab.gym.commands import CommandCfg
+from embodichain.lab.gym.train_cfg import TrainCfg
 from embodichain.lab.sim.cfg import ArticulationCfg, LightCfg, RigidObjectCfg, RobotCfg, SimulationManagerCfg
 from embodichain.lab.sim.sensors import SensorCfg
+from embodichain.lab.sim.terrain_cfg import TerrainCfg
 from embodichain.utils import MISSING, Config, configclass
 from embodichain.utils.field_types import Count, Function, NonNegative, Period
 
@@ -73,10 +75,13 @@ class TaskCfg(Config):
 
     merged_by_uid: ClassVar[tuple[str, ...]] = ("sensor",)
 
+    task: str | None = None
+    """In a file, the id of the task that it is laid over."""
     sim: SimulationManagerCfg = SimulationManagerCfg()
     substeps: Count = 4
     max_episode_steps: Count | None = 1000
     robot: RobotCfg | None = None
+    terrain: TerrainCfg | None = None
     articulation: list[ArticulationCfg] = []
     rigid_object: list[RigidObjectCfg] = []
     light: list[LightCfg] = []
@@ -92,3 +97,4 @@ class TaskCfg(Config):
     events: dict[str, EventCfg] = {}
     curriculum: dict[str, TermCfg] = {}
     """Terms `func(env, env_ids, **params)` that see envs as their episodes end."""
+    train: TrainCfg = TrainCfg()

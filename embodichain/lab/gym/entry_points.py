@@ -1,8 +1,6 @@
 """What `gymnasium.make` and `gymnasium.make_vec` call."""
 
 import inspect
-import pkgutil
-from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
@@ -10,13 +8,13 @@ import torch
 from gymnasium.vector import AutoresetMode
 
 from embodichain.lab.gym.adapters import BatchedEnv, SingleEnv
-from embodichain.lab.gym.cfg import TaskCfg
 from embodichain.lab.gym.task_env import TaskEnv
-from embodichain.utils.config_files import ConfigSource, overlay
+from embodichain.lab.gym.task_files import Task, configured
+from embodichain.utils.config_files import ConfigSource
 
 
 def make_vector_env(
-    task: Callable[[], TaskCfg] | str,
+    task: Task,
     num_envs: int = 1,
     config: ConfigSource | None = None,
     device: torch.device | str | None = None,
@@ -25,10 +23,9 @@ def make_vector_env(
     render_mode: str | None = None,
 ) -> TaskEnv:
     """Build a task. `config` is laid over its defaults, and the other arguments over that."""
-    defaults = (pkgutil.resolve_name(task) if isinstance(task, str) else task)()
-    cfg = overlay(defaults, config or {})
+    cfg = configured(task, config or {})
     # Gymnasium passes 1 when it is given nothing, so that 1 may not be what the caller meant.
-    if num_envs == 1 and cfg.sim.num_envs not in (1, defaults.sim.num_envs):
+    if num_envs == 1 and cfg.sim.num_envs != 1 and cfg.sim.num_envs != configured(task).sim.num_envs:
         raise ValueError(f"the config has sim.num_envs={cfg.sim.num_envs}: pass the number as num_envs= instead")
     cfg.sim.num_envs = num_envs
     if device is not None:
@@ -38,7 +35,7 @@ def make_vector_env(
     return TaskEnv(cfg, autoreset_mode, render_mode)
 
 
-def make_env(task: Callable[[], TaskCfg] | str, num_envs: int | None = None, **options: Any) -> gym.Env[Any, Any]:
+def make_env(task: Task, num_envs: int | None = None, **options: Any) -> gym.Env[Any, Any]:
     """One numpy env or, given `num_envs`, the batched env. `options` are those of `make_vector_env`."""
     limit = _limit_given_to_make()
     if num_envs is not None:

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -57,6 +57,12 @@ class Events:
         for effect in self._at_reset:
             effect(env_ids)
         self._timers.wind(env_ids)
+
+    def reseed(self, env_ids: Any) -> None:
+        """Make terms forget what they carry from one episode to the next, so that a seed alone decides what follows."""
+        for term in self.terms:
+            if hasattr(term.stateful, "reseed"):
+                term.stateful.reseed(env_ids)
 
     def run_due(self) -> None:
         """Count one step, and run the effects whose timers run out."""

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from embodichain.lab.gym.cfg import ObservationGroupCfg
 from embodichain.lab.gym.columns import Columns, TermValues, table_of
-from embodichain.lab.gym.rng import advanced, unit_draw
 from embodichain.utils.kernels import Launcher
+from embodichain.utils.rng import advanced, unit_draw
 
 if TYPE_CHECKING:
     from embodichain.lab.gym.task_env import TaskEnv

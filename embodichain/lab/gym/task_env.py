@@ -11,6 +11,7 @@ from gymnasium.vector.utils import batch_space
 from tensordict import TensorDict
 from torch import Tensor
 
+from embodichain.lab.gym.action_delay import ActionDelay
 from embodichain.lab.gym.action_intake import ActionIntake
 from embodichain.lab.gym.cfg import TaskCfg
 from embodichain.lab.gym.episode_ends import Terminations
@@ -18,14 +19,14 @@ from embodichain.lab.gym.events import Events
 from embodichain.lab.gym.frames import Frames
 from embodichain.lab.gym.observations import Observations
 from embodichain.lab.gym.reward_sums import Rewards
-from embodichain.lab.gym.rng import EnvRandom
 from embodichain.lab.gym.task_scene import add_history, populate
-from embodichain.lab.sim import Robot, SimulationManager
+from embodichain.lab.sim import Robot, SimulationManager, Terrain
 from embodichain.lab.sim.sensors import Camera
 from embodichain.utils.cores import SerialTorch
 from embodichain.utils.kernels import Launchers
 from embodichain.utils.names import NamedTable, lookup, unknown
-from embodichain.utils.tensors import as_tensor, checked_ids, checked_values
+from embodichain.utils.rng import EnvRandom
+from embodichain.utils.tensors import as_tensor, checked_ids, checked_values, known_ids
 
 Seeds = int | Sequence[int | None] | None
 
@@ -72,6 +73,7 @@ class TaskEnv(VectorEnv[Any, Any, Any]):
         def per_env(dtype: torch.dtype) -> Tensor:
             return torch.zeros(self.num_envs, dtype=dtype, device=self.device)
 
+        self._delay: ActionDelay | None = None
         self._robot = populate(self.sim, cfg, renders=self.render_mode is not None)
         self._recorder = next(
             (x for x in self.sim.sensors.values() if isinstance(x, Camera) and not x.is_observed), None
@@ -110,6 +112,20 @@ class TaskEnv(VectorEnv[Any, Any, Any]):
         return self._robot
 
     @property
+    def terrain(self) -> Terrain:
+        """The terrain of `cfg.terrain`."""
+        if (terrain := next((x for x in self.sim.assets.values() if isinstance(x, Terrain)), None)) is None:
+            raise ValueError("this task has no terrain")
+        return terrain
+
+    def delay_actions(self, longest: float) -> ActionDelay:
+        """Get ready to hold the robot's controls back by up to `longest` seconds. Substeps then run one by one."""
+        if self._delay is not None:
+            raise ValueError("this task's actions already have a delay")
+        self._delay = ActionDelay(self, longest)
+        return self._delay
+
+    @property
     def episode_length_buf(self) -> Tensor:
         """The steps (B,) since each env's reset. Assign to it to spread the envs' time limits."""
         return self._episode_length
@@ -130,6 +146,7 @@ class TaskEnv(VectorEnv[Any, Any, Any]):
         super().reset(seed=seeds[0])
         with SerialTorch():
             self.rng.seed(list(seeded.values()), list(seeded))
+            self._events.reseed(checked_ids(list(seeded), self.num_envs, self.device))
             self._restart(env_ids)
             self._has_started = True
             return self._observations.observe_only(env_ids), {}
@@ -185,10 +202,20 @@ class TaskEnv(VectorEnv[Any, Any, Any]):
     def _simulate(self, actions: Tensor) -> Tensor | None:
         """Run the physics of one step. Returns the mask of the envs that diverged, if any did."""
         broken = self._intake.take(actions)
-        self.sim.update(self.cfg.substeps, self._intake.before_substep)
+        if self._delay is None:
+            self.sim.update(self.cfg.substeps, self._intake.before_substep)
+        else:
+            self.sim.update(self.cfg.substeps, self._delayed_substep)
+            self._delay.after_step()
         if broken is not None:
             self.sim.warn_of_divergence(broken)
         return _either(broken, self.sim.last_diverged)
+
+    def _delayed_substep(self, substep: int) -> None:
+        assert self._delay is not None
+        self._delay.before_substep(substep)
+        if self._intake.before_substep is not None:
+            self._intake.before_substep(substep)
 
     def _restart(self, env_ids: Tensor) -> None:
         self.sim.reset(env_ids)
@@ -200,6 +227,8 @@ class TaskEnv(VectorEnv[Any, Any, Any]):
         self._events.reset(env_ids)
         for term in self._stateful:
             term.reset(env_ids)
+        if self._delay is not None:
+            self._delay.reset(env_ids)
 
     def _reset_selection(self, options: Mapping[str, Any]) -> Tensor:
         everyone = torch.arange(self.num_envs, device=self.device)
@@ -227,8 +256,8 @@ def _either(first: Tensor | None, second: Tensor | None) -> Tensor | None:
 
 
 def _ids_if_any(mask: Tensor) -> Tensor | None:
-    (ids,) = mask.nonzero(as_tuple=True)
-    return ids if ids.shape[0] else None
+    ids = mask.numpy(force=True).nonzero()[0]
+    return known_ids(ids, len(mask), mask.device) if len(ids) else None
 
 
 def _seed_list(seed: Seeds, num_envs: int) -> list[int | None]:

@@ -15,6 +15,9 @@ _STATIC = "static"
 
 def populate(sim: SimulationManager, cfg: TaskCfg, renders: bool) -> Robot | None:
     """Add the task's assets and sensors. Returns its robot. "record" cameras come only if it `renders`."""
+    with config_path("terrain"):
+        if cfg.terrain:
+            sim.add_terrain(cfg.terrain)
     with config_path("robot"):
         robot = sim.add_robot(cfg.robot) if cfg.robot else None
     for section in ("articulation", "rigid_object", "light", "sensor"):

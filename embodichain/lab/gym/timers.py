@@ -7,8 +7,8 @@ import torch
 import warp as wp
 from torch import Tensor
 
-from embodichain.lab.gym.rng import advanced, unit_draw
 from embodichain.utils.kernels import Launcher
+from embodichain.utils.rng import advanced, unit_draw
 
 if TYPE_CHECKING:
     from embodichain.lab.gym.task_env import TaskEnv

@@ -84,7 +84,7 @@ class JointDrivePropertiesCfg(Config):
 
 @configclass(kw_only=True)
 class ArticulationCfg(EntityCfg):
-    """Jointed bodies from an MJCF file. What is left at None stays as the file has it."""
+    """Jointed bodies from an MJCF or URDF file, or from "menagerie:name". What is left at None stays as the file has it."""
 
     init_pos: Vec3 | None = None
     init_rot: Vec3 | None = None
@@ -93,6 +93,8 @@ class ArticulationCfg(EntityCfg):
     init_qpos: list[float] | dict[str, float] | None = None
     """A position for each joint, or for those that regular expressions match."""
     joint_drive_props: JointDrivePropertiesCfg | None = None
+    self_collision: bool = True
+    """False keeps the links from colliding with each other, which is faster."""
 
 
 @configclass(kw_only=True)

@@ -13,7 +13,8 @@ import torch
 from tensordict import TensorDict
 from torch import Tensor
 
-from embodichain.lab.sim.assets import Articulation, Asset, Light, RigidObject, Robot
+from embodichain.lab.sim.appearance import Appearance
+from embodichain.lab.sim.assets import Articulation, Asset, Light, RigidObject, Robot, Terrain
 from embodichain.lab.sim.cfg import ArticulationCfg, EntityCfg, LightCfg, RigidObjectCfg, RobotCfg, SimulationManagerCfg
 from embodichain.lab.sim.physics import MAX_SUBSTEPS, World
 from embodichain.lab.sim.render import Renderer
@@ -28,13 +29,15 @@ from embodichain.lab.sim.scene import (
     mask_id_of,
     rigid_part,
 )
+from embodichain.lab.sim.scene.terrain import height_map, terrain_part
 from embodichain.lab.sim.sensors.base import BaseSensor, SensorCfg, sensor_class_of
+from embodichain.lab.sim.terrain_cfg import TerrainCfg
 from embodichain.utils.cores import SerialTorch, usable_cores
 from embodichain.utils.names import lookup
 from embodichain.utils.tensors import Ids, checked_ids
 
 AssetT = TypeVar("AssetT", bound=Asset)
-CfgT = TypeVar("CfgT", bound=EntityCfg)
+CfgT = TypeVar("CfgT", bound=EntityCfg | TerrainCfg)
 
 
 class SimulationManager:
@@ -54,6 +57,7 @@ class SimulationManager:
             self.cfg.physics_dt,
             self.world.device,
         )
+        self.appearance = Appearance(self.world)
         self._assets: dict[str, Asset] = {}
         self._lights: dict[str, Light] = {}
         self._renderer: tuple[Scene, Renderer] | None = None
@@ -130,11 +134,18 @@ class SimulationManager:
         cfg = self.checked_cfg(cfg, RobotCfg)
         return self._add_asset(Robot, cfg, articulated_part(str(cfg.uid), cfg))
 
+    def add_terrain(self, cfg: TerrainCfg) -> Terrain:
+        """Add a height field to every env. The ground sinks below it."""
+        cfg = self.checked_cfg(cfg, TerrainCfg)
+        ground = height_map(cfg)
+        return self._add_asset(Terrain, cfg, terrain_part(str(cfg.uid), cfg, ground), ground)
+
     def add_light(self, cfg: LightCfg) -> Light:
         """Add a light to every env."""
         cfg = self.checked_cfg(cfg, LightCfg)
         self.world.add(light_part(str(cfg.uid), cfg))
         light = self._lights[str(cfg.uid)] = Light(cfg, self.device, self.num_envs)
+        light.sim = self
         return light
 
     def add_sensor(self, cfg: SensorCfg) -> Any:
@@ -146,7 +157,8 @@ class SimulationManager:
         sensor = sensor_class.__new__(sensor_class)
         sensor.sim = self  # Before __init__, so that a sensor can look at the scene in it.
         try:
-            sensor_class.__init__(sensor, cfg, **{key: offered[key] for key in offered if key in accepted})
+            with torch.inference_mode(False):
+                sensor_class.__init__(sensor, cfg, **{key: offered[key] for key in offered if key in accepted})
             sensor.on_added()
             if sensor.requires_substep_update:
                 sensor.begin_control_step()  # So that it has a reading before the first step.
@@ -284,11 +296,11 @@ class SimulationManager:
             self._warned.add(topic)
             warnings.warn(message, stacklevel=4)
 
-    def _add_asset(self, asset_class: type[AssetT], cfg: EntityCfg, part: Part) -> AssetT:
+    def _add_asset(self, asset_class: type[AssetT], cfg: Any, part: Part, *extra: Any) -> AssetT:
         for sensor in self._sensors.values():
             sensor.check_asset(part.model)
         with torch.inference_mode(False):
-            asset = asset_class(cfg, part, self)
+            asset = asset_class(cfg, part, self, *extra)
         self.world.add(part)
         self._assets[part.uid] = asset
         return asset

@@ -45,7 +45,7 @@ class CylinderCfg(ShapeCfg):
 
 @configclass
 class MeshCfg(ShapeCfg):
-    """An STL or OBJ file. It collides as its convex hull, or as the convex parts in `collision_fpaths`."""
+    """An STL, OBJ, DAE or GLB file. It collides as its convex hull, or as the convex parts in `collision_fpaths`."""
 
     fpath: FilePath = MISSING
     scale: Positive | tuple[Positive, Positive, Positive] = 1.0

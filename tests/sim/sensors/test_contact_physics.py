@@ -5,8 +5,8 @@ import math
 import pytest
 import torch
 from scenes import DT, G, add_ball, add_box, add_dog, add_touch, close, run, track
+from trot import trot_action
 
-from embodichain.cli.trot import trot_action
 from embodichain.lab.sim.cfg import ArticulationCfg
 
 

@@ -1,7 +1,7 @@
 """Ready-made terms. In YAML, `terms.push` is "embodichain.lab.gym.terms:push"."""
 
 from embodichain.lab.gym.terms.events import RandomizeJoints, push, randomize_root
-from embodichain.lab.gym.terms.feet import FeetAirTime, feet_slip
+from embodichain.lab.gym.terms.feet import FeetAirTime, airborne, feet_slip, uneven_gait
 from embodichain.lab.gym.terms.observations import (
     air_time,
     base_angular_velocity,
@@ -14,6 +14,16 @@ from embodichain.lab.gym.terms.observations import (
     joint_velocities,
     latest_action,
     projected_gravity,
+)
+from embodichain.lab.gym.terms.randomization import (
+    RandomizeActionDelay,
+    RandomizeCamera,
+    RandomizeCenterOfMass,
+    RandomizeColor,
+    RandomizeFriction,
+    RandomizeGains,
+    RandomizeLights,
+    RandomizeMass,
 )
 from embodichain.lab.gym.terms.rewards import (
     action_rate,
@@ -28,18 +38,30 @@ from embodichain.lab.gym.terms.rewards import (
     vertical_velocity,
 )
 from embodichain.lab.gym.terms.terminations import tilted, touched
+from embodichain.lab.gym.terms.terrain import PlaceOnTerrain, height_scan, off_terrain, terrain_levels
 
 __all__ = [
     "FeetAirTime",
+    "PlaceOnTerrain",
+    "RandomizeActionDelay",
+    "RandomizeCamera",
+    "RandomizeCenterOfMass",
+    "RandomizeColor",
+    "RandomizeFriction",
+    "RandomizeGains",
     "RandomizeJoints",
+    "RandomizeLights",
+    "RandomizeMass",
     "action_rate",
     "air_time",
+    "airborne",
     "base_angular_velocity",
     "base_height",
     "base_linear_velocity",
     "command",
     "contact_forces",
     "feet_slip",
+    "height_scan",
     "in_contact",
     "joint_deviation",
     "joint_effort",
@@ -47,15 +69,18 @@ __all__ = [
     "joint_positions",
     "joint_velocities",
     "latest_action",
+    "off_terrain",
     "projected_gravity",
     "push",
     "randomize_root",
     "roll_pitch_rate",
     "termination",
+    "terrain_levels",
     "tilt",
     "tilted",
     "touched",
     "track_linear_velocity",
     "track_yaw_rate",
+    "uneven_gait",
     "vertical_velocity",
 ]

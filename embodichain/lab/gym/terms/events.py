@@ -7,7 +7,7 @@ import warp as wp
 from torch import Tensor
 
 from embodichain.lab.gym.task_env import TaskEnv
-from embodichain.utils.names import lookup
+from embodichain.lab.gym.terms.randomization import asset_of
 
 wp.set_module_options({"enable_backward": False})
 
@@ -34,7 +34,7 @@ def randomize_root(
     env: TaskEnv, env_ids: Tensor, shift: float = 0.0, yaw: float = math.pi, asset: str | None = None
 ) -> None:
     """Put the robot, or an `asset`, within `shift` metres of its start along X and Y, turned by up to `yaw` radians."""
-    moved = env.robot if asset is None else lookup("asset", asset, env.sim.assets)
+    moved = asset_of(env, asset)
     draws = env.rng.uniform((-shift, -shift, -yaw), (shift, shift, yaw), env_ids=env_ids)
     poses = torch.empty((draws.shape[0], 7), dtype=torch.float64, device=env.device)
     env.launchers[_displaced](draws.shape[0], start=moved.default_pose, draws=draws, poses=poses)
@@ -45,8 +45,11 @@ class RandomizeJoints:
     """Put each joint within `offset` of its default position, and within its limits."""
 
     def __init__(self, env: TaskEnv, offset: float = 0.1) -> None:
-        default, limits = env.robot.default_qpos, env.robot.qpos_limits.unbind(1)
+        robot = env.robot
+        free = [index for index, name in enumerate(robot.joint_names) if name not in robot.mimic_joints]
+        default, limits = robot.default_qpos[free], robot.qpos_limits[free].unbind(1)
         self._low, self._high = (tuple((default + end).clamp(*limits).tolist()) for end in (-offset, offset))
+        self._joints = free if robot.mimic_joints else None
 
     def __call__(self, env: TaskEnv, env_ids: Tensor) -> None:
-        env.robot.set_qpos(env.rng.uniform(self._low, self._high, env_ids=env_ids), env_ids=env_ids)
+        env.robot.set_qpos(env.rng.uniform(self._low, self._high, env_ids=env_ids), self._joints, env_ids)

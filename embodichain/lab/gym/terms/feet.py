@@ -10,7 +10,7 @@ from embodichain.lab.sim.sensors.history_kernels import BodyContact
 
 wp.set_module_options({"enable_backward": False})
 
-_STANDING_STILL = 0.1  # The norm of a command, below which the robot is not meant to step.
+STANDING_STILL = 0.1  # The norm of a command, below which the robot is not meant to step.
 
 
 @wp.kernel
@@ -34,7 +34,7 @@ def _air_time(
     demand = wp.float32(0.0)
     for column in range(commands.shape[1]):
         demand += commands[env, column] * commands[env, column]
-    out[env] = wp.where(wp.sqrt(demand) > _STANDING_STILL, total, 0.0)
+    out[env] = wp.where(wp.sqrt(demand) > STANDING_STILL, total, 0.0)
 
 
 @wp.kernel
@@ -44,6 +44,32 @@ def _slip(feet: wp.array2d[BodyContact], out: wp.array[float]) -> None:
     for foot in range(feet.shape[1]):
         total += feet[env, foot].slip_speed * feet[env, foot].slip_speed
     out[env] = total
+
+
+@wp.kernel
+def _unevenness(feet: wp.array2d[BodyContact], longest: float, out: wp.array[float]) -> None:
+    env = wp.tid()
+    total, squares = wp.vec2(), wp.float32(0.0)
+    for foot in range(feet.shape[1]):
+        own = feet[env, foot]
+        flight, stance = (
+            wp.max(own.last_air_time, float(own.current_air_time)),
+            wp.max(own.last_contact_time, float(own.current_contact_time)),
+        )
+        times = wp.min(wp.vec2(flight, stance), wp.vec2(longest))
+        total += times
+        squares += wp.length_sq(times)
+    count = float(feet.shape[1])
+    out[env] = wp.max(squares / count - wp.length_sq(total / count), 0.0)
+
+
+@wp.kernel
+def _airborne(feet: wp.array2d[BodyContact], out: wp.array[float]) -> None:
+    env = wp.tid()
+    out[env] = 1.0
+    for foot in range(feet.shape[1]):
+        if feet[env, foot].contact:
+            out[env] = 0.0
 
 
 class FeetAirTime:
@@ -87,3 +113,21 @@ class FeetAirTime:
 def feet_slip(env: TaskEnv, history: str = "feet") -> PerEnv:
     """The sum of the squared speeds at which the feet slide over what they touch."""
     return PerEnv(env, _slip, feet=env.histories[history].bodies)
+
+
+@bound_term
+def uneven_gait(env: TaskEnv, history: str = "feet", longest: float = 0.5) -> PerEnv:
+    """The variance among the feet of their latest flights, plus that of their stances; each counts up to `longest` s."""
+    return PerEnv(env, _unevenness, feet=env.histories[history].bodies, longest=longest)
+
+
+@bound_term
+def airborne(env: TaskEnv, history: str = "feet") -> PerEnv:
+    """1 while no foot touches."""
+    return PerEnv(env, _airborne, feet=env.histories[history].bodies)
+
+
+def foot_names(env: TaskEnv) -> list[str]:
+    """The links of the history "feet"."""
+    sensor = env.sim.get_sensor(env.cfg.histories["feet"].sensor)
+    return [(x := sensor.get_actor_info(actor)).link_name or x.uid for actor in env.histories["feet"].actor_ids[0]]

@@ -1,7 +1,10 @@
 """Observation terms. The base is the robot's root; K counts the bodies of a contact history."""
 
-from embodichain.lab.gym.bound_terms import Buffer, bound_term
+from torch import Tensor
+
+from embodichain.lab.gym.bound_terms import Buffer, Picked, bound_term
 from embodichain.lab.gym.task_env import TaskEnv
+from embodichain.utils.tensors import ALL, as_index
 
 
 @bound_term
@@ -29,15 +32,20 @@ def base_height(env: TaskEnv) -> Buffer:
 
 
 @bound_term
-def joint_positions(env: TaskEnv) -> Buffer:
-    """(B, J), measured from the default pose."""
-    return Buffer(env, env.robot.live.qpos_offset)
+def joint_positions(env: TaskEnv, joints: str | list[str] = ".*") -> Buffer:
+    """(B, J) of the joints that regular expressions match, measured from the default pose."""
+    return _of_joints(env, env.robot.live.qpos_offset, joints)
 
 
 @bound_term
-def joint_velocities(env: TaskEnv) -> Buffer:
-    """(B, J)."""
-    return Buffer(env, env.robot.live.qvel)
+def joint_velocities(env: TaskEnv, joints: str | list[str] = ".*") -> Buffer:
+    """(B, J) of the joints that regular expressions match."""
+    return _of_joints(env, env.robot.live.qvel, joints)
+
+
+def _of_joints(env: TaskEnv, values: Tensor, joints: str | list[str]) -> Buffer:
+    columns = ALL if joints == ".*" else as_index(env.robot.find_joints(joints), env.device)
+    return Buffer(env, values[:, columns]) if isinstance(columns, slice) else Picked(env, values, columns)
 
 
 @bound_term

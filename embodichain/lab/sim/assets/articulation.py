@@ -1,6 +1,6 @@
 """Jointed assets. J counts the hinge and slide joints, C the controls, and L the links asked for."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import mujoco
 import numpy as np
@@ -12,7 +12,7 @@ from embodichain.lab.sim.cfg import ArticulationCfg
 from embodichain.lab.sim.scene import Part, drives, mask_id_of
 from embodichain.utils.names import Patterns, as_list, match
 from embodichain.utils.rotations import pose_to_matrix
-from embodichain.utils.tensors import Ids, Index, as_index, as_tensor, checked_ids, count, put, take
+from embodichain.utils.tensors import Ids, Index, as_index, as_tensor, checked_ids, count, host_rows, put, take
 
 if TYPE_CHECKING:
     from embodichain.lab.sim.manager import SimulationManager
@@ -55,6 +55,12 @@ class Articulation(Asset):
         self._qpos_limits = self._limits(model.jnt_limited, model.jnt_range)[joints.tolist()]
         self._control_limits = self._limits(model.actuator_ctrllimited[order], model.actuator_ctrlrange[order])
         self._effort_limits = self._floats(drives.effort_limits(model)[joints])
+        index_of = {joint: index for index, joint in enumerate(joints)}
+        self._followers = [
+            (index_of[j], index_of[lead], rule) for j, (lead, rule) in drives.mimic_joints(model).items()
+        ]
+        self.mimic_joints = {self.joint_names[j]: self.joint_names[lead] for j, lead, _ in self._followers}
+        """For each joint that follows another, that one."""
         self._frame_cache: dict[tuple[str, ...], Index] = {}
         self._frame_cache_model: mujoco.MjModel | None = None
 
@@ -112,8 +118,15 @@ class Articulation(Asset):
         return take(self.sim.world.backend.state("ctrl"), self._columns["ctrl"])
 
     def set_qpos(self, values: Tensor, joint_ids: Ids = None, env_ids: Ids = None) -> None:
-        """Move joints to (N, joints). The drives' targets stay."""
+        """Move joints to (N, joints). Mimic joints that are not among them follow. The drives' targets stay."""
         self._write("qpos", values, joint_ids, env_ids)
+        if joint_ids is not None and self._followers:
+            moved = set(self._listed(joint_ids, self.joint_names, "joint_ids"))
+            for joint, leader, rule in self._followers:
+                if leader in moved and joint not in moved:
+                    at = self.sim.world.backend.state("qpos")[self._envs(env_ids), self._joint_columns[leader, 0], None]
+                    self._write("qpos", sum(c * at**power for power, c in enumerate(rule.coef)), [joint], env_ids)
+                    moved.add(joint)
 
     def set_qvel(self, values: Tensor, joint_ids: Ids = None, env_ids: Ids = None) -> None:
         """Set joint velocities (N, joints)."""
@@ -139,17 +152,21 @@ class Articulation(Asset):
 
     def get_mass(self, links: Patterns | None = None) -> Tensor:
         """The masses (B, L) of the links that regular expressions match, or of all."""
-        return self._masses(self._bodies(links)[0])
+        return self._masses(self.body_index(links)[0])
 
     def set_mass(self, mass: Tensor | float, links: Patterns | None = None, env_ids: Ids = None) -> None:
         """Set masses (N, L). Inertias scale with them."""
-        envs, (bodies, size) = self._envs(env_ids), self._bodies(links)
+        envs, (bodies, size) = self._envs(env_ids), self.body_index(links)
         self.sim.world.set_mass(bodies, envs, self._parameter_rows("mass", mass, envs, size))
 
     def set_friction(self, friction: Tensor | float, links: Patterns | None = None, env_ids: Ids = None) -> None:
         """Set sliding frictions (N, L)."""
-        envs, (bodies, size) = self._envs(env_ids), self._bodies(links)
+        envs, (bodies, size) = self._envs(env_ids), self.body_index(links)
         self.sim.world.set_friction(bodies, envs, self._parameter_rows("friction", friction, envs, size))
+
+    def default_gains(self, control_ids: Ids = None) -> Tensor:
+        """The configured stiffness, and then the damping, of position drives: (2, controls)."""
+        return self._floats(0 - self._part.model.actuator_biasprm[self._actuators[self._servos(control_ids)], 1:3].T)
 
     def set_gains(
         self,
@@ -160,10 +177,7 @@ class Articulation(Asset):
     ) -> None:
         """Set either or both gains (N, controls) of position drives."""
         envs, world, model = self._envs(env_ids), self.sim.world, self._part.model
-        chosen = checked_ids(control_ids, len(self.control_names), torch.device("cpu"), "control_ids")
-        controls = torch.arange(len(self.control_names))[chosen].tolist()
-        if others := [self.control_names[i] for i in controls if self.control_types[i] != "position"]:
-            raise ValueError(f"only position drives have gains to set, and {others} are not")
+        controls = self._servos(control_ids)
         gains = {"stiffness": stiffness, "damping": damping}
         rows = {name: self._parameter_rows(name, x, envs, len(controls)) for name, x in gains.items() if x is not None}
         local = self._actuators[controls]
@@ -179,7 +193,16 @@ class Articulation(Asset):
             put(bias[..., 2], envs, actuators, -rows["damping"])
         world.changed(envs, moved=False)
 
-    def _write(self, field: str, values: Tensor, ids: Ids, env_ids: Ids) -> None:
+    def _servos(self, control_ids: Ids) -> list[int]:
+        controls = self._listed(control_ids, self.control_names, "control_ids")
+        if others := [self.control_names[i] for i in controls if self.control_types[i] != "position"]:
+            raise ValueError(f"only position drives have gains, and {others} are not")
+        return controls
+
+    def _listed(self, ids: Ids, names: list[str], what: str) -> list[int]:
+        return np.arange(len(names))[host_rows(checked_ids(ids, len(names), self.device, what))].tolist()
+
+    def _write(self, field: str, values: Any, ids: Ids, env_ids: Ids) -> None:
         envs, world, columns = self._envs(env_ids), self.sim.world, self._columns[field]
         kind, size = ("control", len(self.control_names)) if field == "ctrl" else ("joint", len(self.joint_names))
         if ids is not None:

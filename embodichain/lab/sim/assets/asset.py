@@ -16,7 +16,7 @@ from embodichain.lab.sim.scene import Part, mask_id_of
 from embodichain.lab.sim.scene.drives import scalar_joints
 from embodichain.utils.names import Patterns, lookup, match
 from embodichain.utils.rotations import as_pose_vectors, pose_to_matrix
-from embodichain.utils.tensors import Ids, Index, as_index, as_tensor, checked_values, count, take
+from embodichain.utils.tensors import Ids, Index, as_index, as_tensor, checked_values, count, refuse_unless, take
 
 if TYPE_CHECKING:
     from embodichain.lab.sim.manager import SimulationManager
@@ -106,6 +106,18 @@ class Asset(BatchEntity):
         wrench = torch.cat([self._rows(name, 0.0 if x is None else x, envs, 3) for name, x in halves.items()], 1)
         self.sim.world.write("xfrc_applied", envs, slice(self._root, self._root + 1), wrench[:, None], moved=False)
 
+    def set_center_of_mass(self, shift: Tensor, links: Patterns | None = None, env_ids: Ids = None) -> None:
+        """Move the centres of mass of all or some links by (N, 3) from their nominal places, in the links' axes."""
+        envs, (bodies, size) = self._envs(env_ids), self.body_index(links)
+        shift = self._rows("shift", shift, envs, 3)
+        refuse_unless(shift.isfinite(), "shift must be finite")
+        self.sim.world.shift_mass(bodies, envs, shift[:, None].expand(-1, size, 3))
+
+    def set_color(self, rgb: Tensor, links: Patterns | None = None, env_ids: Ids = None, strength: float = 1.0) -> None:
+        """Lay colours (N, 3), from 0 to 1, over all or some links' own. A `strength` of 0 restores those."""
+        envs, (bodies, size) = self._envs(env_ids), self.body_index(links)
+        self.sim.appearance.paint(bodies, envs, self._rows("rgb", rgb, envs, 3)[:, None].expand(-1, size, 3), strength)
+
     def get_link_render_nodes(self, link_name: str) -> list[Node]:
         """A link or a site in each env, for `Camera.attach_to_parent_nodes`."""
         self.frame_id(link_name)
@@ -145,11 +157,11 @@ class Asset(BatchEntity):
 
     def _parameter_rows(self, name: str, values: Any, envs: Index, *shape: int) -> Tensor:
         rows = self._rows(name, values, envs, *shape)
-        if not (rows.isfinite() & (rows >= 0)).all():
-            raise ValueError(f"{name} must be finite and not negative")
+        refuse_unless(rows.isfinite() & (rows >= 0), f"{name} must be finite and not negative")
         return rows
 
-    def _bodies(self, links: Patterns | None) -> tuple[Index, int]:
+    def body_index(self, links: Patterns | None) -> tuple[Index, int]:
+        """The scene's ids of the links that regular expressions match, or of all; and how many they are."""
         ids = list(self.body_ids.values())
         chosen = ids if links is None else [ids[i] for i in match("link", links, list(self.body_ids))]
         return as_index(chosen, self.device), len(chosen)
@@ -168,16 +180,16 @@ class RigidObject(Asset):
 
     def get_mass(self) -> Tensor:
         """The mass in each env, (B,)."""
-        return self._masses(self._bodies(None)[0])[:, 0]
+        return self._masses(self.body_index(None)[0])[:, 0]
 
     def set_mass(self, mass: Tensor | float, env_ids: Ids = None) -> None:
         """Set masses (N,). The inertia scales with them."""
         envs = self._envs(env_ids)
         mass = self._parameter_rows("mass", mass, envs)
-        self.sim.world.set_mass(self._bodies(None)[0], envs, mass[:, None])
+        self.sim.world.set_mass(self.body_index(None)[0], envs, mass[:, None])
 
     def set_friction(self, friction: Tensor | float, env_ids: Ids = None) -> None:
         """Set sliding frictions (N,)."""
         envs = self._envs(env_ids)
         friction = self._parameter_rows("friction", friction, envs)
-        self.sim.world.set_friction(self._bodies(None)[0], envs, friction[:, None])
+        self.sim.world.set_friction(self.body_index(None)[0], envs, friction[:, None])

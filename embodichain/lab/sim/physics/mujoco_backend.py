@@ -12,7 +12,7 @@ from embodichain.lab.sim.physics.backend import STATE_FIELDS
 from embodichain.lab.sim.physics.contact_rows import ContactRows
 from embodichain.lab.sim.physics.mujoco_callbacks import ACCELERATION, ACTUATION, FRAMES, STALE
 from embodichain.lab.sim.physics.mujoco_native import NativeBatch
-from embodichain.utils.tensors import ALL, Index
+from embodichain.utils.tensors import ALL, Index, host_rows
 
 _STATE_NAMES = {"qacc_warmstart": "warmstart", "plugin_state": "plugin"}
 
@@ -53,6 +53,7 @@ class MujocoBackend:
         self._set(**{name: array.ctypes.data for name, array in self._arrays.items()})
         self._set(**{size: getattr(model, size) for size in ("nbody", "nsite", "nv", "ngeom")})
         self._set(dt=model.opt.timestep, needs_full_forward=_actuation_needs_full_forward(model))
+        self._has_old_constants, self._any_old_constants = np.zeros(num_envs, bool), False
         self._common_stage = STALE
         self._stage_read = STALE
         self.reset(ALL)
@@ -67,14 +68,12 @@ class MujocoBackend:
         return self._parameters[name]
 
     def changed(self, envs: Index, moved: bool) -> None:
-        stages, rows = self._arrays["stages"], _rows(envs)
+        stages, rows = self._arrays["stages"], host_rows(envs)
         stages[rows] = STALE if moved else np.minimum(stages[rows], FRAMES)
         self._common_stage = STALE
 
     def refresh_constants(self, envs: Index) -> None:
-        ids = np.unique(np.arange(len(self._states), dtype=np.int32)[_rows(envs)])
-        if len(ids):
-            self._batch.set_const(ids)
+        self._has_old_constants[host_rows(envs)] = self._any_old_constants = True
 
     def step(self, substeps: int, contacts: ContactRows) -> None:
         # What was read after the last call will be read again, and costs less while the env is loaded.
@@ -86,7 +85,7 @@ class MujocoBackend:
         unfinished = None
         while True:
             self._set(rows=contacts.rows.bytes.data_ptr(), capacity=contacts.capacity, any_unfinished=0)
-            self._batch.apply(callbacks.step.address, self._job_address, unfinished, save=True)
+            self._apply(callbacks.step.address, unfinished, save=True)
             if not self._job["any_unfinished"]:
                 break
             unfinished = np.flatnonzero(self._arrays["progress"] < substeps).astype(np.int32)
@@ -104,8 +103,8 @@ class MujocoBackend:
         return torch.from_numpy(diverged) if diverged.any() else None, out_of_memory
 
     def reset(self, envs: Index) -> None:
-        self._states[_rows(envs)] = self._start
-        self._arrays["applied_forces"][_rows(envs)] = 0
+        self._states[host_rows(envs)] = self._start
+        self._arrays["applied_forces"][host_rows(envs)] = 0
         self.changed(envs, moved=True)
 
     def frames(self) -> tuple[Tensor, Tensor]:
@@ -126,7 +125,7 @@ class MujocoBackend:
     def jacobian(self, frame: int) -> Tensor:
         jacobians = np.empty((len(self._states), 6, self._model.nv))
         self._set(jacobian_frame=frame, jacobians=jacobians.ctypes.data)
-        self._batch.apply(callbacks.jacobian.address, self._job_address)
+        self._apply(callbacks.jacobian.address)
         return torch.from_numpy(jacobians)
 
     def _derive(self, stage: int) -> None:
@@ -136,8 +135,14 @@ class MujocoBackend:
             behind = (self._arrays["stages"] < stage).nonzero()[0].astype(np.int32)
             if len(behind):
                 self._set(stage=stage)
-                self._batch.apply(callbacks.derive.address, self._job_address, behind)
+                self._apply(callbacks.derive.address, behind)
             self._common_stage = stage
+
+    def _apply(self, callback: int, ids: np.ndarray | None = None, save: bool = False) -> None:
+        if self._any_old_constants:  # Put off until now, since one reset's events may change masses several times.
+            self._batch.set_const(np.flatnonzero(self._has_old_constants).astype(np.int32))
+            self._has_old_constants[:] = self._any_old_constants = False
+        self._batch.apply(callback, self._job_address, ids, save)
 
     def _set(self, **values: Any) -> None:
         for name, value in values.items():
@@ -147,10 +152,6 @@ class MujocoBackend:
         bit = int(getattr(mujoco.mjtState, f"mjSTATE_{_STATE_NAMES.get(name, name).upper()}"))
         start, size = mujoco.mj_stateSize(self._model, bit - 1), mujoco.mj_stateSize(self._model, bit)
         return torch.from_numpy(self._states)[:, start : start + size].view(len(self._states), *shape)
-
-
-def _rows(envs: Index) -> Any:
-    return envs if isinstance(envs, slice) else envs.numpy()
 
 
 def _actuation_needs_full_forward(model: mujoco.MjModel) -> bool:

@@ -29,11 +29,10 @@ def _orientation(qpos: wp.array[Any], joint: int) -> wp.quatd:
 
 
 @wp.kernel
-def flag_bad_poses(poses: wp.array2d[wp.float64], flag: wp.array[int]) -> None:
+def check_poses(poses: wp.array2d[wp.float64], is_good: wp.array[wp.bool]) -> None:
     pose = poses[wp.tid()]
     length = wp.length(wp.quatd(_vector(pose, 3), pose[6]))
-    if not (wp.isfinite(_vector(pose, 0)) and wp.isfinite(length) and length > wp.float64(1e-6)):
-        flag[0] = 1
+    is_good[wp.tid()] = wp.isfinite(_vector(pose, 0)) and wp.isfinite(length) and length > wp.float64(1e-6)
 
 
 @for_each_precision

@@ -11,13 +11,13 @@ from embodichain.lab.sim.cfg import SimulationManagerCfg
 from embodichain.lab.sim.physics.backend import STATE_FIELDS, Backend
 from embodichain.lab.sim.physics.contact_rows import ContactRows
 from embodichain.lab.sim.physics.mujoco_backend import MujocoBackend
-from embodichain.lab.sim.physics.pose_kernels import flag_bad_poses, place_free_body, spin_free_body
+from embodichain.lab.sim.physics.pose_kernels import check_poses, place_free_body, spin_free_body
 from embodichain.lab.sim.scene import Part, Scene
 from embodichain.lab.sim.scene.friction import friction_parameters
 from embodichain.lab.sim.scene.surprises import surprises
 from embodichain.utils.cores import usable_cores
 from embodichain.utils.kernels import Launchers
-from embodichain.utils.tensors import ALL, Index, fill, put
+from embodichain.utils.tensors import ALL, Index, fill, put, refuse_unless, upload
 
 
 class World:
@@ -36,11 +36,11 @@ class World:
         self._built: tuple[Scene, Backend] | None = None
         self._parameter_names: set[str] = set()
         self._friction: Tensor | None = None
+        self._nominal: tuple[Scene | None, dict[str, Tensor]] = None, {}
         self._moved_fixed_bodies: set[int] = set()
         self.launchers = Launchers(self.device)
         """Launches that are bound to the backend's memory, and are dropped with it."""
         self._all_envs = torch.arange(cfg.num_envs, device=self.device)
-        self._flag = torch.zeros(1, dtype=torch.int32, device=self.device)
 
     @property
     def backend(self) -> Backend:
@@ -57,7 +57,7 @@ class World:
 
     def add(self, part: Part) -> None:
         """Append a part to the scene."""
-        scene = Scene(self.scene.cfg, [*self.scene.parts, part])
+        scene = Scene(self.scene.cfg, [*self.scene.parts, part], self.scene.shifts_mass)
         for message in surprises(scene):
             warnings.warn(message, stacklevel=4)
         self.scene = scene
@@ -87,8 +87,7 @@ class World:
     def restore_fixed_body(self, body: int, envs: Index) -> None:
         """Undo `set_pose` on a fixed body, whose pose is no part of the state."""
         if body in self._moved_fixed_bodies:
-            start = self.model.body(body)
-            self._place_fixed(body, envs, *(torch.tensor(x, device=self.device) for x in (start.pos, start.quat)))
+            self._place_fixed(body, envs, self.nominal("body_pos")[body], self.nominal("body_quat")[body])
 
     def write(self, name: str, envs: Index, columns: Index, values: Tensor, moved: bool = True) -> None:
         """Write a block of a state field, in MuJoCo's conventions."""
@@ -104,8 +103,21 @@ class World:
         """The values of `parameter`, without the cost of giving each env its own."""
         if name in self._parameter_names:
             return self.backend.parameter(name)
-        shared = torch.tensor(getattr(self.model, name), device=self.device)
-        return shared.expand(self.num_envs, *shared.shape)
+        return self.nominal(name).expand(self.num_envs, *self.nominal(name).shape)
+
+    def nominal(self, name: str) -> Tensor:
+        """A field as the scene's model has it, or "geom_actors". It must not be written to."""
+        if self._nominal[0] is not self.scene:
+            self._nominal = self.scene, {}
+        if name not in (known := self._nominal[1]):
+            values = self.scene.geom_actors(self.model) if name == "geom_actors" else getattr(self.model, name)
+            with torch.inference_mode(False):
+                known[name] = upload(values, self.device)
+        return known[name]
+
+    def redraw(self, envs: Index) -> None:
+        """Note that some envs look different."""
+        self._note_move(envs)
 
     def changed(self, envs: Index, moved: bool = True) -> None:
         """Note a write to some envs. `moved` is False if poses and velocities still hold."""
@@ -117,10 +129,9 @@ class World:
 
     def set_pose(self, body: int, envs: Index, pose: Tensor) -> None:
         """Place a free, mocap or fixed top-level body at `pose` (N, 7) float64. Its arena-frame velocity stays."""
-        self.launchers[flag_bad_poses](pose.shape[0], poses=pose, flag=self._flag)
-        if self._flag.item():
-            self._flag.zero_()
-            raise ValueError("a pose must be finite, with a quaternion that is not zero")
+        is_good = torch.empty(pose.shape[0], dtype=torch.bool, device=self.device)
+        self.launchers[check_poses](pose.shape[0], poses=pose, is_good=is_good)
+        refuse_unless(is_good, "a pose must be finite, with a quaternion that is not zero")
         if body in self.scene.free_joints:
             self._on_free_body(place_free_body, body, envs, poses=pose)
         elif self.model.body_jntnum[body]:
@@ -148,16 +159,28 @@ class World:
 
     def set_mass(self, bodies: Index, envs: Index, mass: Tensor) -> None:
         """Set masses (N, bodies), and scale each body's nominal inertia with its mass."""
-        nominal_mass, nominal_inertia = (
-            torch.tensor(field, device=self.device)[bodies] for field in (self.model.body_mass, self.model.body_inertia)
-        )
-        if ((nominal_mass > 0) != (mass > 0)).any():
-            raise ValueError("mass must be positive, and 0 for a link without mass, which has no inertia to scale")
+        nominal_mass, nominal_inertia = self.nominal("body_mass")[bodies], self.nominal("body_inertia")[bodies]
+        message = "mass must be positive, and 0 for a link without mass, which has no inertia to scale"
+        refuse_unless((nominal_mass > 0) == (mass > 0), message)
         inertia = self.parameter("body_inertia")
         put(self.parameter("body_mass"), envs, bodies, mass.to(inertia))
         put(inertia, envs, bodies, (nominal_inertia * (mass / nominal_mass).nan_to_num()[..., None]).to(inertia))
         self.backend.refresh_constants(envs)
         self.changed(envs, moved=False)
+
+    def allow_mass_shifts(self) -> None:
+        """Get ready for `shift_mass`, which may take a new model."""
+        if not self.scene.shifts_mass:
+            self.scene = Scene(self.scene.cfg, self.scene.parts, shifts_mass=True)
+            self.revision += 1
+
+    def shift_mass(self, bodies: Index, envs: Index, shifts: Tensor) -> None:
+        """Put centres of mass at `shifts` (N, bodies, 3) from their nominal places, in the bodies' axes."""
+        self.allow_mass_shifts()
+        centres = self.parameter("body_ipos")
+        put(centres, envs, bodies, (self.nominal("body_ipos")[bodies] + shifts).to(centres))
+        self.backend.refresh_constants(envs)
+        self.changed(envs)
 
     def set_friction(self, bodies: Index, envs: Index, friction: Tensor) -> None:
         """Set the sliding friction (N, bodies) of all the geoms of some bodies."""
@@ -186,8 +209,8 @@ class World:
 
     def _apply_friction(self, backend: Backend, envs: Index) -> None:
         assert self._friction is not None
-        geom_friction = self._friction[envs][:, self.scene.geom_actors(self.model).tolist()]
-        for name, values in friction_parameters(self.model, geom_friction).items():
+        geom_friction = self._friction[envs][:, self.nominal("geom_actors")]
+        for name, values in friction_parameters(self.nominal, geom_friction).items():
             backend.parameter(name)[envs] = values.to(backend.parameter(name))
 
     def _build(self) -> Backend:
@@ -200,7 +223,7 @@ class World:
             _copy_into_start(new.applied_forces(), old.applied_forces())
             for name in self._parameter_names:
                 _copy_into_start(new.parameter(name), old.parameter(name))
-            if "body_mass" in self._parameter_names:
+            if self._parameter_names & {"body_mass", "body_ipos"}:
                 new.refresh_constants(ALL)
         if self._friction is not None:
             known, self._friction = (

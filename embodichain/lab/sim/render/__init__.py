@@ -1,6 +1,8 @@
 """The ray caster: geometry and poses in, images out. It needs no GPU and no OpenGL."""
 
 from embodichain.lab.sim.render.geometry import check_drawable
+from embodichain.lab.sim.render.lights import light_names
+from embodichain.lab.sim.render.range_finder import RangeFinder
 from embodichain.lab.sim.render.renderer import IMAGE_LAYOUT, Renderer, Views
 
-__all__ = ["IMAGE_LAYOUT", "Renderer", "Views", "check_drawable"]
+__all__ = ["IMAGE_LAYOUT", "RangeFinder", "Renderer", "Views", "check_drawable", "light_names"]

@@ -69,6 +69,8 @@ class Geometry:
     shapes: wp.array[Shape]
     surfaces: wp.array[Surface]
     mask_ids: wp.array[int]  # For a miss, and then for each geom.
+    grids: wp.array[wp.vec3i]  # For a height field: where it starts in `heights`, its rows and its columns.
+    heights: wp.array[float]
     nodes: wp.array[Node]
     leaves: wp.array[Leaf]
     leaf_values: wp.array[float]  # The same memory.
@@ -87,7 +89,7 @@ def check_drawable(model: mujoco.MjModel) -> None:
     """Raise if a camera would have to leave out something that is in the model."""
     found = [f"flex {mujoco.mj_id2name(model, mujoco.mjtObj.mjOBJ_FLEX, i)!r}" for i in range(model.nflex)]
     found += [f"skin {model.skin(i).name!r}" for i in range(model.nskin)]
-    found += [f"SDF geom {model.geom(i).name or int(i)!r}" for i in _visible(model) if model.geom_type[i] > MESH]
+    found += [f"SDF geom {model.geom(i).name or int(i)!r}" for i in visible_geoms(model) if model.geom_type[i] > MESH]
     if found:
         raise ValueError(f"cameras cannot draw the {', '.join(found)}")
 
@@ -97,7 +99,7 @@ def load_geometry(model: mujoco.MjModel, mask_ids: np.ndarray, device: torch.dev
     check_drawable(model)
     if (model.tex_adr < 0).any():
         model = mujoco.mj_embedAssets(model)
-    geoms = _visible(model)
+    geoms = visible_geoms(model)
     sources = sorted(
         {(model.geom_type[i], model.geom_dataid[i]) for i in geoms if model.geom_type[i] in (MESH, HFIELD)}
     )
@@ -116,6 +118,10 @@ def load_geometry(model: mujoco.MjModel, mask_ids: np.ndarray, device: torch.dev
     arrays |= {
         "shapes": _records(Shape, shapes),
         "surfaces": _records(Surface, surfaces),
+        "grids": np.array([_grid(model, i) for i in geoms], np.int32),
+        "heights": np.float32(
+            model.hfield_data * model.hfield_size[:, 2].repeat(model.hfield_nrow * model.hfield_ncol)
+        ),
         "mask_ids": np.r_[0, mask_ids[geoms]].astype(np.int32),
         "lights": _records(Light, lights),
         "levels": np.array(atlas.levels, Level.numpy_dtype()),  # type: ignore[attr-defined]
@@ -132,7 +138,8 @@ def load_geometry(model: mujoco.MjModel, mask_ids: np.ndarray, device: torch.dev
     return geometry
 
 
-def _visible(model: mujoco.MjModel) -> list[int]:
+def visible_geoms(model: mujoco.MjModel) -> list[int]:
+    """The geoms that are seen, in the order of `Geometry.shapes`."""
     return [i for i in range(model.ngeom) if model.geom_group[i] < _VISIBLE_GROUPS and _rgba(model, i)[3] > 0]
 
 
@@ -166,6 +173,11 @@ def _shape(model: mujoco.MjModel, geom: int, root: int) -> dict[str, Any]:
         "body": model.geom_bodyid[geom],
         "casts_shadow": model.geom_castshadow[geom] and kind != PLANE and _rgba(model, geom)[3] > 0.5,
     }
+
+
+def _grid(model: mujoco.MjModel, geom: int) -> tuple[int, ...]:
+    fields, own = (model.hfield_adr, model.hfield_nrow, model.hfield_ncol), model.geom_dataid[geom]
+    return tuple(field[own] for field in fields) if model.geom_type[geom] == HFIELD else (0, 0, 0)
 
 
 def _surface(model: mujoco.MjModel, geom: int, atlas: Atlas) -> dict[str, Any]:

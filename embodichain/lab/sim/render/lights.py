@@ -33,9 +33,18 @@ class Light:
     target: wp.vec2i
 
 
+def light_names(model: mujoco.MjModel) -> list[str]:
+    """The name of each of `light_records`."""
+    return [model.light(index).name for index in _active(model)] + ["headlight"] * bool(model.vis.headlight.active)
+
+
+def _active(model: mujoco.MjModel) -> np.ndarray:
+    return np.flatnonzero(model.light_active & (model.light_type != mjtLightType.mjLIGHT_IMAGE))
+
+
 def light_records(model: mujoco.MjModel) -> tuple[list[dict[str, Any]], np.ndarray]:
     """The fields of each `Light` that is on, the headlight among them, and the ambient colour."""
-    active = np.flatnonzero(model.light_active & (model.light_type != mjtLightType.mjLIGHT_IMAGE))
+    active = _active(model)
     lights, ambient = [_light(model, int(index)) for index in active], model.light_ambient[active].sum(0)
     if (head := model.vis.headlight).active:
         beam = {"direction": (0, 0, 1), "is_directional": True, "mount": ON_CAMERA, "target": (-1, -1)}
@@ -89,16 +98,23 @@ def _centre(bodies: wp.vec2i, poses: wp.array[wp.transform], masses: wp.array[wp
 
 
 @wp.func
-def in_view(light: Light, to_camera: wp.transform, poses: wp.array[wp.transform], masses: wp.array[wp.vec4]) -> Light:
+def in_view(
+    light: Light, change: wp.mat33, to_camera: wp.transform, poses: wp.array[wp.transform], masses: wp.array[wp.vec4]
+) -> Light:
     """A light with its position and direction in the camera's frame, given the poses of an env's bodies."""
+    gain, shift, tilt = change[0] + wp.vec3(1.0), change[1], change[2]
+    light.diffuse = wp.cw_mul(light.diffuse, gain)
+    light.specular = wp.cw_mul(light.specular, gain)
     if light.mount == ON_CAMERA:
+        light.direction = wp.normalize(light.direction + wp.transform_vector(to_camera, tilt))
         return light
     position, direction = light.position + _centre(light.anchor, poses, masses), wp.vec3(light.direction)
     if light.mount == ON_BODY:
         position = wp.transform_point(poses[light.anchor[0]], light.position)
         direction = wp.transform_vector(poses[light.anchor[0]], light.direction)
+    position += shift
     if light.target[0] >= 0:
         direction = _centre(light.target, poses, masses) - position
     light.position = wp.transform_point(to_camera, position)
-    light.direction = wp.normalize(wp.transform_vector(to_camera, direction))
+    light.direction = wp.normalize(wp.transform_vector(to_camera, wp.normalize(direction) + tilt))
     return light

@@ -6,17 +6,12 @@ import warp as wp
 
 from embodichain.lab.sim.render.fragments import Fragments
 from embodichain.lab.sim.render.geometry import Geometry
-from embodichain.lab.sim.render.lanes import LANES, NOT_NEGATIVE, Vectors
+from embodichain.lab.sim.render.lanes import FAST_MATH, LANES, NOT_NEGATIVE, Vectors
 from embodichain.lab.sim.render.shading import face_normal, paint
 from embodichain.lab.sim.render.view import View, place_scene
 from embodichain.lab.sim.render.visibility import Hits, Patch, Raster, find_hits, ray_of
 
-# Minima and maxima become vector instructions only if NaNs are ruled out; `Renderer.draw` keeps them out.
-_FLAGS = (
-    "-march=native -mllvm=-inline-threshold=9000 -mllvm=-inline-cold-callsite-threshold=3000 "
-    "-ffp-contract=fast -menable-no-nans -fno-signed-zeros -Wno-nan-infinity-disabled"
-)
-wp.set_module_options({"enable_backward": False, "optimization_level": 3, "cpu_compiler_flags": _FLAGS})
+wp.set_module_options(FAST_MATH)
 
 _SUBSAMPLES = 4
 _OPAQUE = -(1 << 24)  # An alpha byte of 255.
@@ -128,6 +123,8 @@ def draw_bands(
     poses: wp.array2d[wp.transform],
     cameras: wp.array[wp.transform],
     intrinsics: wp.array[wp.vec4],
+    paints: wp.array2d[wp.vec4],
+    light_changes: wp.array2d[wp.mat33],
     other_eyes: wp.array[_Projection],
     width: int,
     clip: wp.vec2,
@@ -142,7 +139,7 @@ def draw_bands(
         wp.transform_get_translation(cameras[env]), wp.normalize(wp.transform_get_rotation(cameras[env]))
     )
     to_arena = wp.quat_to_matrix(wp.transform_get_rotation(camera))
-    place_scene(geometry, poses[env], camera, view)
+    place_scene(geometry, poses[env], camera, paints, light_changes, env, view)
     lens = intrinsics[env]
     focal = wp.vec2(lens[0], lens[1])
     step = wp.cw_div(wp.vec2(1.0), focal)

@@ -1,7 +1,7 @@
 """Drawing batches of images on every core."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
 from typing import Any
@@ -14,7 +14,7 @@ from torch import Tensor
 
 from embodichain.lab.sim.render.bvh import STACK_SIZE
 from embodichain.lab.sim.render.fragments import new_fragments
-from embodichain.lab.sim.render.geometry import load_geometry
+from embodichain.lab.sim.render.geometry import load_geometry, visible_geoms
 from embodichain.lab.sim.render.lanes import LANES, Vectors
 from embodichain.lab.sim.render.lights import Light
 from embodichain.lab.sim.render.pixels import Images, draw_bands
@@ -50,6 +50,9 @@ class Views:
     """(B, 7): the camera in the arena frame, in optical axes."""
     intrinsics: Tensor
     """(B, 4): fx, fy, cx, cy."""
+    paints: Tensor
+    light_changes: Tensor
+    """As `Appearance` has these two."""
     near: float
     far: float
     shadows: bool = False
@@ -57,10 +60,10 @@ class Views:
     other_eyes: Tensor | None = None
     """For disparity, (B, 2, 4): it takes a point (x, y, z, 1) of this camera to (u * depth, depth) in the other eye."""
 
-    def of_env(self, env: int) -> "Views":
-        """One env's view, as a batch of one."""
-        rows: Any = {name: x[env : env + 1] for name, x in vars(self).items() if isinstance(x, Tensor)}
-        return replace(self, **rows)
+    def with_tensors(self, change: Callable[[Tensor], Tensor]) -> "Views":
+        """A copy in which each tensor has been through `change`."""
+        changed: Any = {name: change(x) for name, x in vars(self).items() if isinstance(x, Tensor)}
+        return replace(self, **changed)
 
 
 class Renderer:
@@ -70,8 +73,10 @@ class Renderer:
         """`mask_ids` has what the mask shows for each of the model's geoms."""
         warp_device(device)
         self._pool = ThreadPoolExecutor(threads, "embodichain-render")
-        self._geometry = load_geometry(model, mask_ids, device, self._pool)
-        self._workers = [_Worker(self._geometry, device) for _ in range(threads)]
+        self.geometry = load_geometry(model, mask_ids, device, self._pool)
+        self.device, self.threads, self.is_per_pixel = device, threads, False
+        self.geom_bodies = model.geom_bodyid[visible_geoms(model)]
+        self._workers = [_Worker(self.geometry, device) for _ in range(threads)]
 
     def draw(self, views: Views, env_ids: np.ndarray, images: Mapping[str, Tensor]) -> None:
         """Fill the rows `env_ids` of contiguous `images`, each (B, H, W, ...) as in IMAGE_LAYOUT."""
@@ -85,19 +90,40 @@ class Renderer:
         bands[..., 0], bands[..., 1], bands[..., 2] = env_ids[:, None], firsts, np.minimum(rows, height - firsts)
         bands = bands.reshape(-1, 3)
 
-        if not all(np.isfinite(poses.numpy(force=True)).all() for poses in (views.body_poses, views.poses)):
-            raise RuntimeError("cannot draw a pose that is not finite: step or reset the simulation first")
+        self.check_poses(views.body_poses, views.poses)
         target = Images()
         for name, image in images.items():
             pixels = image.view(torch.int32)[..., 0] if name == "color" else image
             setattr(target, name, wp.from_torch(pixels, Images.vars[name].type.dtype))  # type: ignore[attr-defined]
-        threads = min(len(self._workers), len(bands), math.ceil(len(env_ids) * height * width / _PIXELS_WORTH_A_THREAD))
-        turns = iter(torch.from_numpy(bands).split(_turn_sizes(len(bands), threads)))
-        for worker in self._workers[:threads]:
-            worker.prepare(views, target, rows, width)
-        helpers = [self._pool.submit(worker.take, turns) for worker in self._workers[1:threads]]
+        prepared = set()
+
+        def take(index: int, own: Tensor) -> None:
+            if index not in prepared:
+                prepared.add(index)
+                self._workers[index].prepare(views, target, rows, width)
+            self._workers[index].launch(len(own), bands=own)
+
+        self.share_out(take, torch.from_numpy(bands), len(env_ids) * height * width / _PIXELS_WORTH_A_THREAD)
+
+    def check_poses(self, *poses: Tensor) -> None:
+        """Raise if a kernel that was compiled without NaNs would meet one."""
+        if not all(np.isfinite(own.numpy()).all() for own in poses):
+            raise RuntimeError("cannot draw a pose that is not finite: step or reset the simulation first")
+
+    def share_out(self, take: Callable[[int, Tensor], None], work: Tensor, threads_worth: float) -> None:
+        """Have up to `threads_worth` threads each call `take(its number, rows of work)` until none are left."""
+        threads = min(self.threads, len(work), math.ceil(threads_worth))
+        if threads <= 1:
+            return take(0, work)
+        turns = iter(work.split(_turn_sizes(len(work), threads)))
+
+        def take_turns(index: int) -> None:
+            for rows in turns:
+                take(index, rows)
+
+        helpers = [self._pool.submit(take_turns, index) for index in range(1, threads)]
         try:
-            self._workers[0].take(turns)
+            take_turns(0)
         finally:
             list(turns)  # After an interruption, leave the helpers nothing more to take.
             wait(helpers)
@@ -109,7 +135,7 @@ class Renderer:
         if not all(image.is_cpu for image in images) or sum(image.nbytes for image in images) < _BYTES_WORTH_THREADS:
             return [large_copy(image) for image in images]
         sources = [image.numpy() for image in images]
-        targets, shares = [np.empty_like(source) for source in sources], len(self._workers)
+        targets, shares = [np.empty_like(source) for source in sources], self.threads
 
         def copy(share: int) -> None:
             for source, target in zip(sources, targets, strict=True):
@@ -124,7 +150,7 @@ class Renderer:
     def close(self) -> None:
         """Stop the threads. Whoever still draws then does so alone."""
         self._pool.shutdown()
-        del self._workers[1:]
+        self.threads = 1
 
 
 def _turn_sizes(count: int, threads: int) -> list[int]:
@@ -143,11 +169,12 @@ class _Worker:
         self._device = warp_device(device)
         view, geoms = View(), len(geometry.shapes)
         view.placements = wp.empty(geoms, dtype=Placement, device=self._device)
+        view.colours = wp.empty(geoms, dtype=wp.vec3, device=self._device)
         view.lights = wp.empty(len(geometry.lights), dtype=Light, device=self._device)
         view.stack = wp.empty(STACK_SIZE, dtype=Pending, device=self._device)
         patches = wp.empty(geoms + STACK_SIZE, dtype=Patch, device=self._device)
         shown, quads = wp.empty(geoms + 1, dtype=Patch, device=self._device), new_fragments(self._device)
-        self._launch = Launcher(
+        self.launch = Launcher(
             draw_bands, device, geometry=geometry, view=view, patches=patches, shown=shown, quads=quads
         )
         self._bands: dict[tuple[int, int], tuple[Any, ...]] = {}
@@ -165,7 +192,7 @@ class _Worker:
                 *(wp.zeros((rows, quads), dtype=Vectors, device=self._device) for _ in range(2)),
             )
         hits, canvas, sums = self._bands[rows, width]
-        self._launch.bind(
+        self.launch.bind(
             hits=hits,
             canvas=canvas,
             sums=sums,
@@ -173,13 +200,11 @@ class _Worker:
             poses=views.body_poses,
             cameras=views.poses,
             intrinsics=views.intrinsics,
+            paints=views.paints,
+            light_changes=views.light_changes,
             other_eyes=self._no_eyes if views.other_eyes is None else views.other_eyes,
             clip=wp.vec2(views.near, min(views.far, MISS / 2)),  # Or a miss would count as a hit.
             shadows=views.shadows,
             antialias=views.antialias,
             images=images,
         )
-
-    def take(self, turns: Any) -> None:
-        for bands in turns:
-            self._launch(len(bands), bands=bands)

@@ -86,6 +86,7 @@ def _paint_geom(
 ) -> None:
     shape = geometry.shapes[geom]
     surface = geometry.surfaces[geom]
+    surface.colour = view.colours[geom]
     placement = view.placements[geom]
     k = wp.int32(0)
     while k < count:

@@ -1,7 +1,8 @@
 """Parts and the ground, joined into one model."""
 
+from collections.abc import Callable
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import mujoco
 import numpy as np
@@ -14,6 +15,8 @@ from embodichain.lab.sim.scene.friction import LEAST_FRICTION, friction_paramete
 from embodichain.lab.sim.scene.look import complete_look
 from embodichain.lab.sim.scene.options import scene_options
 from embodichain.lab.sim.scene.part import Part
+
+T = TypeVar("T")
 
 # An actor is what a contact row can name: the ground, or else a body, by its id in the model.
 GROUND_ACTOR = 0
@@ -42,8 +45,16 @@ class Scene:
     Parts are laid out in order, so a longer list keeps the ids of bodies, joints and actuators.
     """
 
-    def __init__(self, cfg: SimulationManagerCfg, parts: list[Part]) -> None:
-        self.cfg, self.parts = cfg, parts
+    def __init__(self, cfg: SimulationManagerCfg, parts: list[Part], shifts_mass: bool = False) -> None:
+        """`shifts_mass` lets centres of mass move later, which costs lone bodies a shortcut in MuJoCo."""
+        self.cfg, self.parts, self.shifts_mass = cfg, parts, shifts_mass
+        self._derived: dict[object, Any] = {}
+
+    def derived(self, compute: Callable[[mujoco.MjModel], T]) -> T:
+        """`compute(self.model)`, worked out once."""
+        if compute not in self._derived:
+            self._derived[compute] = compute(self.model)
+        return self._derived[compute]
 
     def total(self, size: str) -> int:
         """The sum of a model size, such as "nq", over the parts: where the next part's entries begin."""
@@ -101,9 +112,8 @@ class Scene:
             setattr(spec.option, name, value)
         spec.memory = int(self.cfg.solver_memory_mb * 2**20)
         if self.cfg.ground:
-            spec.worldbody.add_geom(
-                name=GROUND, type=mjtGeom.mjGEOM_PLANE, size=(0, 0, 1), friction=(LEAST_FRICTION, 0, 0)
-            )
+            ground = spec.worldbody.add_geom(name=GROUND, type=mjtGeom.mjGEOM_PLANE, size=(0, 0, 1))
+            ground.friction, ground.pos[2] = (LEAST_FRICTION, 0, 0), min([0, *(part.bottom for part in self.parts)])
         for name in _USER_SIZES:
             setattr(spec, name, max((getattr(part.model, name) for part in self.parts), default=0))
         for part in self.parts:
@@ -114,6 +124,8 @@ class Scene:
             spec.attach(child, prefix=f"{part.uid}/", frame=spec.worldbody.add_frame())
             for floor in floors:
                 replace_by_ground(spec, floor)
+        for body in spec.bodies[1:] if self.shifts_mass else ():
+            body.simple = False
         start = {key: [x for part in self.parts for x in part.start[name].flat] for key, name in _KEY_FIELDS.items()}
         spec.add_key(name="start", **start)
         return spec
@@ -121,6 +133,8 @@ class Scene:
     def _compiled(self, spec: mujoco.MjSpec) -> mujoco.MjModel:
         model = spec.compile()
         friction = self.actor_friction()[self.geom_actors(model).tolist()]
-        for name, values in friction_parameters(model, friction[None]).items():
+        for name, values in friction_parameters(
+            lambda name: torch.tensor(getattr(model, name)), friction[None]
+        ).items():
             getattr(model, name)[:] = values[0].numpy()
         return model

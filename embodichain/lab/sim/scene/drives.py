@@ -1,5 +1,7 @@
 """Joint drives, and what a model's actuators say about its joints."""
 
+from typing import Any
+
 import mujoco
 import numpy as np
 from mujoco import mjtBias, mjtGain, mjtJoint, mjtLimited, mjtTrn
@@ -108,6 +110,23 @@ def add_drives(spec: mujoco.MjSpec, original: mujoco.MjModel, cfg: JointDrivePro
         if np.isfinite(limit):
             drive.forcelimited, drive.forcerange = mjtLimited.mjLIMITED_TRUE, (-limit, limit)
     return driven
+
+
+def mimic_joints(model: mujoco.MjModel) -> dict[int, tuple[int, np.polynomial.Polynomial]]:
+    """For each joint that follows another: that one, and its own position as a function of the other's.
+
+    A joint comes after the one that it follows.
+    """
+    found = {}
+    for index in np.flatnonzero((model.eq_type == mujoco.mjtEq.mjEQ_JOINT) & model.eq_active0 & (model.eq_obj2id >= 0)):
+        joint, leader = int(model.eq_obj1id[index]), int(model.eq_obj2id[index])
+        own_zero, leader_zero = model.qpos0[model.jnt_qposadr[[joint, leader]]]
+        rule = np.polynomial.Polynomial(model.eq_data[index, :5])
+        found[joint] = leader, rule(np.polynomial.Polynomial([-leader_zero, 1])) + own_zero
+    ordered: dict[int, Any] = {}
+    while ready := {j: x for j, x in found.items() if j not in ordered and (x[0] in ordered or x[0] not in found)}:
+        ordered |= ready
+    return ordered
 
 
 def _coupled_joints(model: mujoco.MjModel) -> set[int]:

@@ -5,8 +5,9 @@ should take the other body's friction has next to none, and a friction that the 
 above any file's. That priority falls as the friction rises: of two set frictions, the lower holds.
 """
 
+from collections.abc import Callable
+
 import mujoco
-import torch
 from torch import Tensor
 
 LEAST_FRICTION = 0.005
@@ -17,30 +18,29 @@ _PRIORITY_PER_FRICTION = 1e6
 _SLIDING_CONDIM = 3
 
 
-def friction_parameters(model: mujoco.MjModel, geom_friction: Tensor) -> dict[str, Tensor]:
-    """The model's fields, each (N, ...), for `geom_friction` (N, geoms), which is inf where not set."""
+def friction_parameters(nominal: Callable[[str], Tensor], geom_friction: Tensor) -> dict[str, Tensor]:
+    """A model's fields, each (N, ...), for `geom_friction` (N, geoms), which is inf where not set.
 
-    def repeated(name: str) -> Tensor:
-        values = torch.tensor(getattr(model, name), device=geom_friction.device)
-        return values.expand(len(geom_friction), *values.shape).clone()
-
-    geom = {name: repeated(f"geom_{name}") for name in ("friction", "condim", "priority")}
-    is_set = geom_friction.isfinite()
-    values = geom_friction[is_set]
-    geom["friction"][..., 0][is_set] = values
-    geom["condim"][is_set] = _condim(geom["condim"][is_set], values)
-    geom["priority"][is_set] = (_TOP_PRIORITY - values.clamp(max=100) * _PRIORITY_PER_FRICTION).int()
-    fields = {f"geom_{name}": field for name, field in geom.items()}
-
-    if model.npair:  # A file's explicit pairs ignore their geoms' friction.
-        friction, condim = repeated("pair_friction"), repeated("pair_dim")
-        lower = geom_friction[:, model.pair_geom1.tolist()].minimum(geom_friction[:, model.pair_geom2.tolist()])
-        is_set = lower.isfinite()
-        friction[..., :2][is_set] = lower[is_set][:, None].clamp(min=mujoco.mjMINMU)
-        condim[is_set] = _condim(condim[is_set], lower[is_set])
-        fields |= {"pair_friction": friction, "pair_dim": condim}
+    `nominal` gives a field as the model has it.
+    """
+    priority = (_TOP_PRIORITY - geom_friction.clamp(max=100).double() * _PRIORITY_PER_FRICTION).int()
+    fields = {
+        "geom_friction": _with_sliding(nominal("geom_friction"), geom_friction, 1),
+        "geom_condim": _condim(nominal("geom_condim"), geom_friction),
+        "geom_priority": priority.where(geom_friction.isfinite(), nominal("geom_priority")),
+    }
+    if len(nominal("pair_dim")):  # A file's explicit pairs ignore their geoms' friction.
+        lower = geom_friction[:, nominal("pair_geom1")].minimum(geom_friction[:, nominal("pair_geom2")])
+        fields["pair_friction"] = _with_sliding(nominal("pair_friction"), lower.clamp(min=mujoco.mjMINMU), 2)
+        fields["pair_dim"] = _condim(nominal("pair_dim"), lower)
     return fields
 
 
+def _with_sliding(nominal: Tensor, friction: Tensor, columns: int) -> Tensor:
+    values = nominal.repeat(len(friction), 1, 1)
+    values[..., :columns] = friction[..., None].where(friction.isfinite()[..., None], nominal[:, :columns])
+    return values
+
+
 def _condim(condim: Tensor, friction: Tensor) -> Tensor:
-    return condim.clamp(min=_SLIDING_CONDIM).where(friction >= LEAST_FRICTION, 1)
+    return condim.clamp(min=_SLIDING_CONDIM).where(friction >= LEAST_FRICTION, 1).where(friction.isfinite(), condim)

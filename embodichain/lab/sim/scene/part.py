@@ -1,7 +1,6 @@
 """One asset, compiled alone and ready to join a scene."""
 
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import mujoco
@@ -26,6 +25,8 @@ class Part:
     """Friction that the user gave, which overrules that of whatever it touches."""
     options: dict[str, Any] = field(default_factory=dict)
     """What the file's <option> sets."""
+    bottom: float = 0.0
+    """How far down the ground must sink to be out of this part's way."""
 
     def root_start_pose(self) -> np.ndarray:
         """The root's initial pose (7,), with an xyzw quaternion."""
@@ -41,22 +42,16 @@ def start_of(data: mujoco.MjData) -> dict[str, np.ndarray]:
     return {name: getattr(data, name).copy() for name in START_FIELDS}
 
 
-def existing_file(fpath: str) -> str:
-    """An absolute path, so that later compilations do not depend on the working directory."""
-    path = Path(fpath).expanduser().absolute()
-    if not path.is_file():
-        raise FileNotFoundError(f"there is no file {path}")
-    return str(path)
+def quat_of_rpy(radians: Any) -> np.ndarray:
+    """The wxyz quaternion of a roll, a pitch and a yaw about fixed axes."""
+    mujoco.mju_euler2Quat(quat := np.zeros(4), radians, "XYZ")
+    return quat
 
 
 def configured_pose(cfg: EntityCfg) -> tuple[np.ndarray | None, np.ndarray | None]:
     """The position and the wxyz quaternion that `cfg` asks for; None for what it leaves open."""
-    quat = np.zeros(4)
     if cfg.init_local_pose is not None:
-        mujoco.mju_mat2Quat(quat, cfg.init_local_pose[:3, :3].flatten())
+        mujoco.mju_mat2Quat(quat := np.zeros(4), cfg.init_local_pose[:3, :3].flatten())
         return cfg.init_local_pose[:3, 3], quat
     position = None if cfg.init_pos is None else np.array(cfg.init_pos)
-    if cfg.init_rot is None:
-        return position, None
-    mujoco.mju_euler2Quat(quat, np.radians(cfg.init_rot), "XYZ")
-    return position, quat
+    return position, None if cfg.init_rot is None else quat_of_rpy(np.radians(cfg.init_rot))

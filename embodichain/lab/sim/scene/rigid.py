@@ -7,12 +7,13 @@ import numpy as np
 from mujoco import mjtGeom
 
 from embodichain.lab.sim.cfg import RigidObjectCfg
+from embodichain.lab.sim.scene.file_lookup import existing_file
 from embodichain.lab.sim.scene.friction import LEAST_FRICTION
-from embodichain.lab.sim.scene.part import Part, configured_pose, existing_file, start_of
+from embodichain.lab.sim.scene.mesh_geoms import HIDDEN_GROUP, MeshAssets
+from embodichain.lab.sim.scene.part import Part, configured_pose, start_of
 from embodichain.lab.sim.shapes import CapsuleCfg, CubeCfg, CylinderCfg, MeshCfg, ShapeCfg, SphereCfg
 
 _CLEARLY_CONCAVE = 0.8  # A mesh's share of the volume of its hull.
-_HIDDEN_GROUP = 3
 
 
 def rigid_part(uid: str, cfg: RigidObjectCfg) -> Part:
@@ -42,40 +43,46 @@ def rigid_part(uid: str, cfg: RigidObjectCfg) -> Part:
     return Part(uid, spec, model, start_of(mujoco.MjData(model)), friction=cfg.friction)
 
 
-def _add_shape(spec: mujoco.MjSpec, body: mujoco.MjsBody, shape: ShapeCfg) -> mujoco.MjsGeom:
-    """Add the shape's geoms, and return the one that is seen."""
+def _add_shape(spec: mujoco.MjSpec, body: mujoco.MjsBody, shape: ShapeCfg) -> list[mujoco.MjsGeom]:
+    """Add the shape's geoms, and return those that are seen."""
     match shape:
         case CubeCfg():
-            return body.add_geom(type=mjtGeom.mjGEOM_BOX, size=np.array(shape.size) / 2)
+            return [body.add_geom(type=mjtGeom.mjGEOM_BOX, size=np.array(shape.size) / 2)]
         case SphereCfg():
-            return body.add_geom(type=mjtGeom.mjGEOM_SPHERE, size=(shape.radius, 0, 0))
+            return [body.add_geom(type=mjtGeom.mjGEOM_SPHERE, size=(shape.radius, 0, 0))]
         case CapsuleCfg() | CylinderCfg():
             kind = mjtGeom.mjGEOM_CAPSULE if isinstance(shape, CapsuleCfg) else mjtGeom.mjGEOM_CYLINDER
-            return body.add_geom(type=kind, size=(shape.radius, shape.height / 2, 0))
+            return [body.add_geom(type=kind, size=(shape.radius, shape.height / 2, 0))]
         case MeshCfg():
-            for index, fpath in enumerate([shape.fpath, *shape.collision_fpaths]):
-                name = f"mesh_{index}"
-                spec.add_mesh(name=name, file=existing_file(fpath), scale=np.ones(3) * shape.scale)
-                body.add_geom(type=mjtGeom.mjGEOM_MESH, meshname=name, group=_HIDDEN_GROUP if index else 0)
-            seen = body.geoms[0]
-            if shape.collision_fpaths:
-                seen.contype = seen.conaffinity = seen.density = 0
-            return seen
+            meshes, scale = MeshAssets(spec), np.ones(3) * shape.scale
+            for fpath in shape.collision_fpaths or [shape.fpath]:
+                for hull in meshes.hulls(existing_file(fpath), scale):
+                    body.add_geom(**hull, group=HIDDEN_GROUP)
+            visuals = meshes.visuals(existing_file(shape.fpath), scale)
+            return [body.add_geom(**geom, contype=0, conaffinity=0, density=0) for geom in visuals]
     raise TypeError(f"{type(shape).__name__} is not a shape that can be built")
 
 
-def _paint(spec: mujoco.MjSpec, geom: mujoco.MjsGeom, cfg: RigidObjectCfg) -> None:
-    if cfg.rgba is not None:
-        geom.rgba = cfg.rgba
+def _paint(spec: mujoco.MjSpec, geoms: list[mujoco.MjsGeom], cfg: RigidObjectCfg) -> None:
     if cfg.texture is not None:
-        spec.add_texture(name="texture", type=mujoco.mjtTexture.mjTEXTURE_2D, file=existing_file(cfg.texture))
+        spec.add_texture(name="texture", type=mujoco.mjtTexture.mjTEXTURE_2D, file=str(existing_file(cfg.texture)))
         spec.add_material(name="material").textures[mujoco.mjtTextureRole.mjTEXROLE_RGB] = "texture"
-        geom.material = "material"
+    for geom in geoms:
+        if cfg.texture is not None:
+            geom.material, geom.rgba = "material", mujoco.MjSpec().default.geom.rgba
+        if cfg.rgba is not None:
+            geom.rgba = cfg.rgba
 
 
 def _is_concave(model: mujoco.MjModel) -> bool:
-    """Whether the model's only mesh fills clearly less than its hull."""
-    hull_face_count = model.mesh_graph[1]
-    hull_faces = model.mesh_graph[-3 * hull_face_count :].reshape(-1, 3)  # The graph ends with them.
-    volume, hull = (abs(np.linalg.det(model.mesh_vert[faces]).sum()) for faces in (model.mesh_face, hull_faces))
-    return bool(volume < _CLEARLY_CONCAVE * hull)
+    """Whether a mesh that collides fills clearly less than its hull."""
+    for mesh in np.flatnonzero(model.mesh_graphadr >= 0):
+        graph, vertices = model.mesh_graph[model.mesh_graphadr[mesh] :], model.mesh_vert[model.mesh_vertadr[mesh] :]
+        hull_faces = graph[2 + 3 * graph[0] + 3 * graph[1] :][: 3 * graph[1]].reshape(
+            -1, 3
+        )  # The graph ends with them.
+        faces = model.mesh_face[model.mesh_faceadr[mesh] :][: model.mesh_facenum[mesh]]
+        volume, hull = (abs(np.linalg.det(vertices[own]).sum()) for own in (faces, hull_faces))
+        if volume < _CLEARLY_CONCAVE * hull:
+            return True
+    return False

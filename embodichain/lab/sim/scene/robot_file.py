@@ -1,5 +1,6 @@
 """An articulation's file and config, turned into a part."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,9 +9,13 @@ import numpy as np
 from mujoco import mjtJoint
 
 from embodichain.lab.sim.cfg import ArticulationCfg
-from embodichain.lab.sim.scene.drives import add_drives, holding_controls, scalar_joints
+from embodichain.lab.sim.scene import self_contact
+from embodichain.lab.sim.scene.drives import add_drives, holding_controls, mimic_joints, scalar_joints
+from embodichain.lab.sim.scene.file_lookup import existing_file
+from embodichain.lab.sim.scene.formats import read_robot
+from embodichain.lab.sim.scene.inertias import repair_inertias
 from embodichain.lab.sim.scene.options import authored_options
-from embodichain.lab.sim.scene.part import Part, configured_pose, existing_file, start_of
+from embodichain.lab.sim.scene.part import Part, configured_pose, start_of
 from embodichain.utils.names import by_name
 
 
@@ -18,15 +23,25 @@ def articulated_part(uid: str, cfg: ArticulationCfg) -> Part:
     """Load a file, and apply the config's base, drives and initial state."""
     path = existing_file(cfg.fpath)
     try:
-        return _edited_part(uid, mujoco.MjSpec.from_file(path), cfg)
+        spec, is_urdf = read_robot(path)
+        for kind, elements in {
+            "body": spec.bodies,
+            "joint": spec.joints,
+            "actuator": spec.actuators,
+            "light": spec.lights,
+        }.items():
+            _name_the_unnamed(kind, elements)
+        repaired = repair_inertias(spec, frees_root=cfg.fixed_base is False)
+        part = _edited_part(uid, spec, cfg, is_urdf)
     except (ValueError, mujoco.FatalError) as error:
         raise ValueError(f"cannot load {uid!r} from {path}: {error}") from None
+    if repaired:
+        warnings.warn(f"{path}: repaired the missing or impossible inertias of {', '.join(repaired)}", stacklevel=3)
+    return part
 
 
-def _edited_part(uid: str, spec: mujoco.MjSpec, cfg: ArticulationCfg) -> Part:
+def _edited_part(uid: str, spec: mujoco.MjSpec, cfg: ArticulationCfg, is_urdf: bool) -> Part:
     _keep_every_frame(spec)
-    for kind, elements in (("body", spec.bodies), ("joint", spec.joints), ("actuator", spec.actuators)):
-        _name_the_unnamed(kind, elements)
     original = spec.compile()
     authored = mujoco.MjData(original)
     has_keyed_controls = bool(spec.keys) and len(spec.keys[0].ctrl) > 0
@@ -43,16 +58,20 @@ def _edited_part(uid: str, spec: mujoco.MjSpec, cfg: ArticulationCfg) -> Part:
     _place_root(spec, root, cfg, authored)
     _set_base(spec, root, cfg.fixed_base)
     drives = add_drives(spec, original, cfg.joint_drive_props) if cfg.joint_drive_props else []
+    if not cfg.self_collision:
+        self_contact.exclude(spec, self_contact.all_links(spec))
     model = spec.compile()
 
     start = _carried_over(authored, model, drives)
     keyed_holds = holding_controls(model, start)
-    _set_joints(model, start, cfg.init_qpos)
+    _set_joints(model, start, cfg.init_qpos, is_keyed=original.nkey > 0)
     holds = holding_controls(model, start)
     # A keyframe's control stands unless init_qpos moved its joint; any other servo holds the pose.
     is_keyed = has_keyed_controls & (holds == keyed_holds)
     is_keyed[[model.actuator_ctrladr[model.actuator(name).id] for name in drives]] = False
     start.ctrl = np.where(is_keyed | np.isnan(holds), start.ctrl, holds)
+    if is_urdf and self_contact.exclude(spec, self_contact.always_overlapping(model, start.qpos)):
+        model = spec.compile()
     return Part(uid, spec, model, start_of(start), model.body(root.name).id, options=authored_options(spec))
 
 
@@ -110,17 +129,7 @@ def _set_base(spec: mujoco.MjSpec, root: mujoco.MjsBody, fixed_base: bool | None
         root.add_freejoint()
         _name_the_unnamed("joint", spec.joints)
     if not root.joints:
-        # MuJoCo keeps a link from colliding with its parent, but not if that is welded to the world.
-        base = _welded_to(root)
-        moving = [link for body in base for child in body.bodies if child.joints for link in _welded_to(child)]
-        excluded = {frozenset((pair.bodyname1, pair.bodyname2)) for pair in spec.excludes}
-        for body, link in ((body, link) for body in base for link in moving):
-            if frozenset((body.name, link.name)) not in excluded:
-                spec.add_exclude(bodyname1=body.name, bodyname2=link.name)
-
-
-def _welded_to(body: mujoco.MjsBody) -> list[mujoco.MjsBody]:
-    return [body, *(link for child in body.bodies if not child.joints for link in _welded_to(child))]
+        self_contact.exclude(spec, self_contact.base_and_children(root))
 
 
 def _carried_over(authored: mujoco.MjData, model: mujoco.MjModel, drives: list[str]) -> mujoco.MjData:
@@ -143,11 +152,18 @@ def _carried_over(authored: mujoco.MjData, model: mujoco.MjModel, drives: list[s
     return start
 
 
-def _set_joints(model: mujoco.MjModel, start: mujoco.MjData, init_qpos: list[float] | dict[str, float] | None) -> None:
+def _set_joints(
+    model: mujoco.MjModel, start: mujoco.MjData, init_qpos: list[float] | dict[str, float] | None, is_keyed: bool
+) -> None:
     names = [model.joint(joint).name for joint in scalar_joints(model)]
     if isinstance(init_qpos, list):
         if len(init_qpos) != len(names):
             raise ValueError(f"init_qpos has {len(init_qpos)} values for the {len(names)} joints {names}")
         init_qpos = dict(zip(names, init_qpos, strict=True))
-    for name, position in by_name("joint", init_qpos, names).items():
+    placed = by_name("joint", init_qpos, names)
+    for name, position in placed.items():
         start.joint(name).qpos = position
+    for joint, (leader, rule) in mimic_joints(model).items():
+        name = model.joint(joint).name
+        if model.joint(leader).name in placed or not (is_keyed or name in placed):
+            placed[name] = start.joint(joint).qpos = rule(start.joint(leader).qpos)

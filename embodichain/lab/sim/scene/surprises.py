@@ -19,7 +19,7 @@ def surprises(scene: Scene) -> Iterator[str]:
     alone = Scene(scene.cfg, [part])
     if alone.physics_model.nbody == 1:
         return
-    if scene.cfg.ground:
+    if scene.cfg.ground and not any(other.bottom for other in earlier):
         yield from _ground_surprises(part, alone)
     if part.options and (lost := lost_options(part, scene.physics_model.opt)):
         yield f"the file of {part.uid!r} sets options that are not used: {', '.join(lost)}"

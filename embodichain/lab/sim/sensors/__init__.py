@@ -7,6 +7,7 @@ from embodichain.lab.sim.sensors.contact_actors import ContactActorInfo
 from embodichain.lab.sim.sensors.contact_cfg import ArticulationContactFilterCfg, ContactSensorCfg
 from embodichain.lab.sim.sensors.contact_history import ContactHistory
 from embodichain.lab.sim.sensors.contact_sensor import ContactQueryCapabilities, ContactSensor
+from embodichain.lab.sim.sensors.range_sensors import HeightScan, HeightScanCfg, Lidar, LidarCfg
 from embodichain.lab.sim.sensors.stereo_camera import StereoCamera
 
 __all__ = [
@@ -19,6 +20,10 @@ __all__ = [
     "ContactQueryCapabilities",
     "ContactSensor",
     "ContactSensorCfg",
+    "HeightScan",
+    "HeightScanCfg",
+    "Lidar",
+    "LidarCfg",
     "SensorCfg",
     "StereoCamera",
     "StereoCameraCfg",

@@ -110,7 +110,7 @@ class BaseSensor(BatchEntity, ABC):
         """The manager's call after `count` substeps, which is 1 unless `samples_substeps_together`."""
         self.update_physics_step(dt)
 
-    def get_data(self, copy: bool = True) -> TensorDict:
+    def get_data(self, copy: bool = True, clean: bool = False) -> TensorDict:
         """The present reading. It is the caller's own, unless `copy=False` asks for the live buffer."""
         revision = self._checked_revision()
         if revision is not None and revision != self._updated_at:

@@ -18,7 +18,7 @@ from embodichain.lab.sim.sensors.intrinsics import checked_intrinsics, intrinsic
 from embodichain.lab.sim.sensors.mount import Mount
 from embodichain.utils.memory import check_fits, large_zeros
 from embodichain.utils.rotations import as_pose_vectors, look_at_pose, pose_to_matrix, swap_camera_axes
-from embodichain.utils.tensors import Ids, Index, as_tensor, checked_values, count, fill
+from embodichain.utils.tensors import Ids, Index, as_tensor, checked_values, count, fill, refuse_unless
 
 if TYPE_CHECKING:
     from embodichain.lab.sim.manager import SimulationManager
@@ -51,10 +51,13 @@ class Camera(BaseSensor):
             check_drawable(part.model)
         with torch.inference_mode(False):
             self._initial_pose = self.cfg.initial_pose().to(self.device)
-            self._mount = Mount(owner, self._initial_pose, self.cfg.extrinsics.turns_with_parent)
+            self._mount = Mount(
+                owner, self._initial_pose, "fully" if self.cfg.extrinsics.turns_with_parent else "never"
+            )
             offsets, lenses = zip(*self._eyes(), strict=True)
             self._eye_offsets = [swap_camera_axes(offset)[None].to(self.device) for offset in offsets]
-            self._intrinsics = self._initial_pose.new_tensor(lenses)[:, None].repeat(1, self.num_instances, 1)
+            self._default_intrinsics = self._initial_pose.new_tensor(lenses)
+            self._intrinsics = self._default_intrinsics[:, None].repeat(1, self.num_instances, 1)
             self._is_stale = torch.ones(self.num_instances, dtype=torch.bool, device=self.device)
         self._group_id = next(_GROUP_IDS)
         self._images: dict[str, Tensor] = {}
@@ -70,6 +73,16 @@ class Camera(BaseSensor):
     def is_attached(self) -> bool:
         """Whether the camera has a parent in each env."""
         return self._mount.is_attached
+
+    @property
+    def default_pose(self) -> Tensor:
+        """The local pose (7,) that a reset restores."""
+        return self._initial_pose.clone()
+
+    @property
+    def default_intrinsics(self) -> Tensor:
+        """The configured (fx, fy, cx, cy) of each eye, (eyes, 4)."""
+        return self._default_intrinsics.clone()
 
     def on_added(self) -> None:
         if (parent := self.cfg.extrinsics.parent) is not None:
@@ -98,7 +111,7 @@ class Camera(BaseSensor):
 
     def get_arena_pose(self, to_matrix: bool = False) -> Tensor:
         """The pose in the arena frame: (B, 7) or (B, 4, 4)."""
-        pose = self._pose_at(self._initial_pose.new_tensor([[0, 0, 0, 0, 0, 0, 1]]))
+        pose = self._pose_at(None)
         return pose_to_matrix(pose) if to_matrix else pose
 
     def set_local_pose(self, pose: Tensor, env_ids: Ids = None) -> None:
@@ -106,8 +119,7 @@ class Camera(BaseSensor):
         envs = self._envs(env_ids)
         pose = self._rows("pose", as_pose_vectors(as_tensor(pose, self.device, torch.float32)), envs, 7)
         length = pose[:, 3:].norm(dim=1, keepdim=True)
-        if not (pose.isfinite().all() and (length > 1e-6).all()):
-            raise ValueError("a pose must be finite, with a quaternion that is not zero")
+        refuse_unless(pose.isfinite() & (length > 1e-6), "a pose must be finite, with a quaternion that is not zero")
         # A quaternion of unit length keeps its bits, so that setting a pose that was read changes no pixel.
         quat = pose[:, 3:] / length.where((length - 1).abs() > 1e-6, 1)
         self._touch(envs)
@@ -160,11 +172,11 @@ class Camera(BaseSensor):
     def capture(self) -> Callable[[int], np.ndarray]:
         """A function that draws one env's RGB image (H, W, 3), as things are now, whenever it is called."""
         views, renderer, size = self._views()[0], self.sim.renderer, (1, self.cfg.height, self.cfg.width, 4)
-        views.body_poses, views.intrinsics = views.body_poses.clone(), views.intrinsics.clone()
+        views = views.with_tensors(torch.clone)
 
         def draw(env: int) -> np.ndarray:
             image = torch.empty(size, dtype=torch.uint8, device=self.device)
-            renderer.draw(views.of_env(env), np.zeros(1, int), {"color": image})
+            renderer.draw(views.with_tensors(lambda rows: rows[env : env + 1]), np.zeros(1, int), {"color": image})
             return np.ascontiguousarray(image.numpy(force=True)[0, ..., :3])
 
         return draw
@@ -188,11 +200,13 @@ class Camera(BaseSensor):
     def _views(self) -> list[Views]:
         cfg, poses = self.cfg, [self._pose_at(offset) for offset in self._eye_offsets]
         bodies, options = self.sim.world.backend.frames()[0], (cfg.enable_shadows, cfg.enable_antialiasing)
+        looks = self.sim.appearance.paints, self.sim.appearance.light_changes()
         return [
-            Views(bodies, pose, self._intrinsics[eye], cfg.near, cfg.far, *options) for eye, pose in enumerate(poses)
+            Views(bodies, pose, self._intrinsics[eye], *looks, cfg.near, cfg.far, *options)
+            for eye, pose in enumerate(poses)
         ]
 
-    def _pose_at(self, offset: Tensor) -> Tensor:
+    def _pose_at(self, offset: Tensor | None) -> Tensor:
         self._checked_revision()
         if self.cfg.extrinsics.parent is not None and not self.is_attached:
             raise RuntimeError(f"camera {self.uid!r} has a parent: call attach_to_parent_nodes before reading it")

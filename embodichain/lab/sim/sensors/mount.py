@@ -15,6 +15,9 @@ if TYPE_CHECKING:
 
 wp.set_module_options({"enable_backward": False})
 
+_TURNINGS = ("fully", "yaw", "never")
+_FULLY, _YAW = range(2)
+
 
 @wp.kernel
 def _place(
@@ -22,26 +25,39 @@ def _place(
     parents: wp.array[int],
     local: wp.array[wp.transform],
     offset: wp.array[wp.transform],
-    turns: bool,
+    turning: int,
     out: wp.array[wp.transform],
 ) -> None:
     env = wp.tid()
     parent = frames[env, parents[env]]
-    if not turns:
-        parent = wp.transform(wp.transform_get_translation(parent), wp.quat_identity())
+    if turning != _FULLY:
+        ahead = wp.transform_vector(parent, wp.vec3(1.0, 0.0, 0.0))
+        yaw = wp.where(turning == _YAW, wp.atan2(ahead[1], ahead[0]), 0.0)
+        parent = wp.transform(
+            wp.transform_get_translation(parent), wp.quat_from_axis_angle(wp.vec3(0.0, 0.0, 1.0), yaw)
+        )
     out[env] = parent * local[env] * offset[0]
 
 
 class Mount:
     """`local` (B, 7) is the pose in the parent's frame, which is the arena's until `attach`."""
 
-    def __init__(self, sim: "SimulationManager", pose: Tensor, turns_with_parent: bool) -> None:
+    def __init__(self, sim: "SimulationManager", pose: Tensor, turning: str) -> None:
+        """`turning` says how the sensor follows its parent's orientation: "fully", "yaw" or "never"."""
         self._sim = sim
         self.local = pose.to(sim.device).repeat(sim.num_envs, 1)
         self._nodes: list[Node] = []
         self._parents = torch.zeros(sim.num_envs, dtype=torch.int32, device=sim.device)
         self._parents_scene: object = None
-        self._place = Launcher(_place, sim.device, parents=self._parents, local=self.local, turns=turns_with_parent)
+        self._place = Launcher(
+            _place, sim.device, parents=self._parents, local=self.local, turning=_TURNINGS.index(turning)
+        )
+        self._no_offset = self.local.new_tensor([[0, 0, 0, 0, 0, 0, 1]])
+
+    @property
+    def parent(self) -> Node | None:
+        """The parent in env 0."""
+        return self._nodes[0] if self._nodes else None
 
     @property
     def is_attached(self) -> bool:
@@ -57,8 +73,8 @@ class Mount:
                 raise ValueError(f"env {env} needs a parent node of its own, in this simulation; got {node!r}")
         self._nodes, self._parents_scene = list(nodes), None
 
-    def arena_pose(self, offset: Tensor) -> Tensor:
-        """The arena-frame pose (B, 7) of a frame at `offset` (1, 7) from the sensor."""
+    def arena_pose(self, offset: Tensor | None = None) -> Tensor:
+        """The arena-frame pose (B, 7) of the sensor, or of a frame at `offset` (1, 7) from it."""
         world = self._sim.world
         if self._nodes and self._parents_scene is not world.scene:  # Sites are renumbered as the scene grows.
             places = [(node.asset, node.name) for node in self._nodes]
@@ -66,5 +82,7 @@ class Mount:
             self._parents.copy_(torch.tensor([frames[place] for place in places]))
             self._parents_scene = world.scene
         out = torch.empty_like(self.local)
-        self._place(len(out), frames=world.backend.frames()[0], offset=offset, out=out)
+        self._place(
+            len(out), frames=world.backend.frames()[0], offset=self._no_offset if offset is None else offset, out=out
+        )
         return out

@@ -11,7 +11,7 @@ import warp as wp
 from torch import Tensor
 
 from embodichain.utils.kernels import Launcher
-from embodichain.utils.tensors import Ids, checked_ids
+from embodichain.utils.tensors import Ids, checked_ids, upload
 
 wp.set_module_options({"enable_backward": False})
 
@@ -91,4 +91,4 @@ def _hashable(bound: Bound) -> float | tuple[float, ...]:
 @functools.lru_cache(maxsize=256)
 def _bounds(low: Bound, high: Bound, size: int | None, device: torch.device) -> tuple[Tensor, bool]:
     bounds = np.stack(np.broadcast_arrays(low, high, np.empty(() if size is None else size))[:2], -1)
-    return torch.tensor(bounds.reshape(-1, 2), dtype=torch.float32, device=device), bounds.ndim > 1
+    return upload(bounds.reshape(-1, 2), device, torch.float32), bounds.ndim > 1

@@ -1,0 +1,45 @@
+# The velocity task on the Unitree G1, from MJCF. The policy moves the legs, and drives hold the rest:
+#   embodichain train configs/unitree_g1.yaml --out runs/g1 --set robot.fpath=PATH/scene.xml
+
+task: EmbodiChain/QuadrupedVelocity-v0
+
+robot:
+  fpath: scene.xml # Yours.
+  self_collision: false
+  init_pos: [0, 0, 0.745]
+  init_qpos: {.*_hip_pitch_joint: -0.2, .*_knee_joint: 0.4, .*_ankle_pitch_joint: -0.2}
+  joint_drive_props:
+    stiffness: {.*: 5, .*_(shoulder|elbow)_.*: 40, .*_hip_.*: 100, .*_knee_joint: 150, .*_ankle_.*: 40, torso_joint: 200}
+    damping: {.*: 0.2, .*_(shoulder|elbow)_.*: 2, .*_hip_.*: 2, .*_knee_joint: 4, .*_ankle_.*: 2, torso_joint: 5}
+
+sensor:
+  - {uid: film, extrinsics: {eye: [1.6, -2.2, 0.4], target: [0, 0, -0.1]}}
+
+histories:
+  feet: {links: .*_ankle_roll_link}
+  body: {links: [pelvis, torso_link, .*_hip_.*, .*_knee_link]}
+
+actions:
+  legs: {controls: .*_(hip|knee|ankle)_.*}
+
+commands:
+  velocity: {forward: [-0.3, 0.8], lateral: [-0.2, 0.2], yaw: [-0.5, 0.5]}
+
+observations:
+  policy:
+    terms: &legs
+      joint_positions: {params: {joints: .*_(hip|knee|ankle)_.*}}
+      joint_velocities: {params: {joints: .*_(hip|knee|ankle)_.*}}
+  critic:
+    terms: *legs
+
+rewards:
+  feet_air_time: {weight: 40.0, params: {maximum: 0.4}}
+  joint_effort: {weight: -5e-6}
+
+terminations:
+  tilted: {params: {degrees: 45}}
+
+events:
+  start_joints: {params: {offset: 0.03}}
+  push: {params: {speed: 0.3}}

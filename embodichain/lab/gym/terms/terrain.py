@@ -1,0 +1,66 @@
+"""Terms for a task that has a `terrain`."""
+
+import torch
+from torch import Tensor
+
+from embodichain.lab.gym.task_env import TaskEnv
+from embodichain.lab.gym.terms.feet import STANDING_STILL
+from embodichain.utils.field_types import Fraction, Positive
+
+
+class PlaceOnTerrain:
+    """A reset event that carries the robot to its tile. List it after the events that set the root's pose.
+
+    The kind of tile is drawn at each reset. The level stays as the curriculum left it; in an env's first
+    episode after seeding it is drawn from the easiest `start` share of the levels.
+    """
+
+    def __init__(self, env: TaskEnv, start: Fraction = 0.5) -> None:
+        weights = torch.tensor([tile.weight for tile in env.terrain.cfg.tiles.values()], device=env.device)
+        self._thresholds, self._levels = weights.cumsum(0)[:-1] / weights.sum(), start * env.terrain.cfg.levels
+        self._has_level = torch.zeros(env.num_envs, dtype=torch.bool, device=env.device)
+
+    def __call__(self, env: TaskEnv, env_ids: Tensor) -> None:
+        terrain, (kind, level) = env.terrain, env.rng.uniform(size=2, env_ids=env_ids).T.contiguous()
+        terrain.kinds[env_ids] = torch.bucketize(kind, self._thresholds)
+        terrain.levels[env_ids] = terrain.levels[env_ids].where(self._has_level[env_ids], (level * self._levels).long())
+        self._has_level.index_fill_(0, env_ids, True)
+        pose = env.robot.live.pose[env_ids]
+        pose[:, :2] += terrain.get_origins(env_ids)[:, :2]
+        pose[:, 2] += terrain.get_heights(pose)
+        env.robot.set_local_pose(pose, env_ids)
+
+    def reset(self, env_ids: Tensor) -> None:
+        """Levels outlast an episode."""
+
+    def reseed(self, env_ids: Tensor) -> None:
+        self._has_level.index_fill_(0, env_ids, False)
+
+
+def terrain_levels(env: TaskEnv, env_ids: Tensor, command: str = "velocity") -> None:
+    """A curriculum: one level up after walking off the tile, and one down after a fall or for hardly moving.
+
+    An env that masters the hardest level goes to a random one.
+    """
+    terrain, fell = env.terrain, env.terminated[env_ids]
+    walked = (env.robot.live.pose[env_ids, :2] - terrain.get_origins(env_ids)[:, :2]).norm(
+        dim=1
+    ) / terrain.cfg.tile_size
+    is_stuck = (walked < 0.25) & (env.commands[command][env_ids, :2].norm(dim=1) > STANDING_STILL)
+    levels = terrain.levels[env_ids] + ((walked > 0.5) & ~fell).long() - (fell | is_stuck).long()
+    anywhere = (env.rng.uniform(env_ids=env_ids) * terrain.cfg.levels).long()
+    terrain.levels[env_ids] = levels.clamp(min=0).where(levels < terrain.cfg.levels, anywhere)
+
+
+def off_terrain(env: TaskEnv, margin: float = 1.0) -> Tensor:
+    """A termination, best marked as a time-out: the robot is within `margin` metres of the terrain's rim."""
+    place, (low, high) = env.robot.live.pose[:, :2], env.terrain.bounds
+    return (place - low).minimum(high - place).amin(1) < margin
+
+
+def height_scan(
+    env: TaskEnv, sensor: str = "scan", offset: float = 0.0, limit: Positive = 1.0, clean: bool = False
+) -> Tensor:
+    """(B, N): each ray's distance less `offset`, within `limit`. A void reads as the deepest drop."""
+    data = env.sim.get_sensor(sensor).get_data(copy=False, clean=clean)
+    return (data["distance"] - offset).clamp_(-limit, limit).where(data["is_valid"], limit)

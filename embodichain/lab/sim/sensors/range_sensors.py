@@ -1,0 +1,167 @@
+"""The height scan and the lidar: fixed sets of rays on the cameras' ray caster."""
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+import numpy as np
+from pydantic import Field
+from tensordict import TensorDict
+from torch import Tensor
+
+from embodichain.lab.sim.render import RangeFinder, check_drawable
+from embodichain.lab.sim.sensors.base import register_sensor
+from embodichain.lab.sim.sensors.mounted import MountedSensor, MountedSensorCfg
+from embodichain.utils import ConfigError, configclass
+from embodichain.utils.field_types import Count, NonNegative, Positive, Range
+from embodichain.utils.memory import check_fits
+from embodichain.utils.tensors import all_ids
+
+if TYPE_CHECKING:
+    from embodichain.lab.sim.manager import SimulationManager
+
+_BYTES_PER_RAY = 21 + 2 * 17  # The sensor's own, and two readings that were handed out.
+
+
+@configclass(kw_only=True)
+class RangeSensorCfg(MountedSensorCfg):
+    """What the two share."""
+
+    max_range: Positive = 100.0
+    ignore_parent: bool = True
+    """Whether rays pass through the whole robot or object that the sensor is mounted on."""
+
+    @property
+    def num_rays(self) -> int:
+        raise NotImplementedError
+
+    def rays(self) -> tuple[np.ndarray, np.ndarray]:
+        """Origins and unit directions, each (N, 3), in the sensor's frame."""
+        raise NotImplementedError
+
+    def get_data_types(self) -> list[str]:
+        return ["distance", "position", "is_valid"]
+
+
+@configclass(kw_only=True)
+class HeightScanCfg(RangeSensorCfg):
+    """A grid of rays along the sensor's -Z. The sensor, its offset too, turns with its parent's yaw alone."""
+
+    size: tuple[NonNegative, NonNegative] = (1.6, 1.0)
+    """Metres along X and Y."""
+    resolution: Positive = 0.1
+
+    @property
+    def grid_shape(self) -> tuple[int, int]:
+        """The points along X and along Y. The data reshapes to this."""
+        along, across = (int(size / self.resolution + 1e-6) + 1 for size in self.size)
+        return along, across
+
+    @property
+    def num_rays(self) -> int:
+        return self.grid_shape[0] * self.grid_shape[1]
+
+    def rays(self) -> tuple[np.ndarray, np.ndarray]:
+        steps = np.indices(self.grid_shape).reshape(2, -1).T - (np.array(self.grid_shape) - 1) / 2
+        return np.pad(steps * self.resolution, ((0, 0), (0, 1))), np.tile([0.0, 0.0, -1.0], (self.num_rays, 1))
+
+
+@configclass(kw_only=True)
+class LidarCfg(RangeSensorCfg):
+    """Beams about the sensor's +X, with +Z up. The data reshapes to (channels, samples), lowest channel first."""
+
+    channels: Count = 16
+    vertical_fov: Range = (-15.0, 15.0)
+    """The lowest and highest elevation in degrees. A single channel is midway."""
+    samples: Count = 360
+    """For each channel, anticlockwise."""
+    horizontal_fov: Annotated[float, Field(gt=0, le=360)] = 360.0
+    """Degrees. A full turn starts at +X; less than that runs from -fov/2 to fov/2."""
+    min_range: NonNegative = 0.0
+    ignore_parent: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.min_range >= self.max_range or max(map(abs, self.vertical_fov)) > 90:
+            raise ConfigError("a lidar needs min_range below max_range, and a vertical_fov within 90 degrees of level")
+
+    @property
+    def num_rays(self) -> int:
+        return self.channels * self.samples
+
+    def rays(self) -> tuple[np.ndarray, np.ndarray]:
+        def evenly(low: float, high: float, count: int) -> np.ndarray:
+            return np.radians(np.linspace(low, high, count) if count > 1 else [(low + high) / 2])
+
+        half = self.horizontal_fov / 2
+        turn = (0, 360 - 360 / self.samples) if half == 180 else (-half, half)
+        azimuth, elevation = (
+            x.ravel() for x in np.meshgrid(evenly(*turn, self.samples), evenly(*self.vertical_fov, self.channels))
+        )
+        directions = np.c_[np.cos(elevation) * np.cos(azimuth), np.cos(elevation) * np.sin(azimuth), np.sin(elevation)]
+        return np.zeros_like(directions), directions
+
+
+class RangeSensor(MountedSensor):
+    """Its data has `distance` (B, N) in metres, `position` (B, N, 3) in the arena frame, and `is_valid` (B, N).
+
+    Where a ray meets nothing in range, `is_valid` is false and the others are 0.
+    """
+
+    cfg: RangeSensorCfg
+    _reads_inside = False
+
+    def __init__(self, config: RangeSensorCfg, *, owner: "SimulationManager") -> None:
+        super().__init__(config, owner=owner)
+        rays = self.cfg.num_rays
+        check_fits(
+            _BYTES_PER_RAY * rays * self.num_instances,
+            f"sensor {self.uid!r}, with {owner.num_envs} envs of {rays:,} rays,",
+        )
+        for part in owner.world.scene.parts:
+            check_drawable(part.model)
+        self._out = self._allocate(distance=(rays,), position=(rays, 3), is_valid=(rays,))
+        self._everyone = all_ids(self.num_instances, self.device)
+        self._finder: RangeFinder | None = None
+
+    def check_asset(self, model: Any) -> None:
+        check_drawable(model)
+
+    def update(self, env_ids: Tensor | None = None, **kwargs: Any) -> None:
+        """Cast the rays of some envs, or of all."""
+        if self._finder is None or self._finder.renderer is not self.sim.renderer:
+            parent = self._mount.parent if self.cfg.ignore_parent else None
+            ignored = set(parent.asset.body_ids.values()) if parent else ()
+            limits = getattr(self.cfg, "min_range", 0.0), self.cfg.max_range
+            self._finder = RangeFinder(
+                self.sim.renderer, self.cfg.rays(), limits, ignored, self._reads_inside, self._out
+            )
+        self._finder.cast(
+            self.sim.world.backend.frames()[0], self.get_arena_pose(), self._everyone if env_ids is None else env_ids
+        )
+
+    def _misses(self, key: str, clean: TensorDict) -> Tensor:
+        return ~clean["is_valid"]
+
+    def _finish_flawed(self, flawed: TensorDict, clean: TensorDict, env_ids: Tensor) -> None:
+        """A point moves along its ray with the error of its distance."""
+        if "distance" in self.cfg.noise:
+            pose = self.get_arena_pose(to_matrix=True)[env_ids]
+            directions = self._finder.directions @ pose[:, :3, :3].mT  # type: ignore[union-attr]
+            flawed["distance"].clamp_(min=0).mul_(flawed["is_valid"])
+            flawed["position"].addcmul_(directions, (flawed["distance"] - clean["distance"])[..., None])
+        flawed["position"].mul_(flawed["is_valid"][..., None])
+        flawed["distance"].mul_(flawed["is_valid"])
+
+
+@register_sensor("HeightScan", HeightScanCfg)
+class HeightScan(RangeSensor):
+    """A ray that starts inside a solid reads 0."""
+
+    _reads_inside = True
+
+    def _turning(self) -> str:
+        return "yaw"
+
+
+@register_sensor("Lidar", LidarCfg)
+class Lidar(RangeSensor):
+    """Like a camera, it does not see what it is inside of. All of a scan is of one instant."""

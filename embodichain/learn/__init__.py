@@ -1,0 +1,1 @@
+"""Training with existing trainers. Each module imports only the trainer that it is for."""

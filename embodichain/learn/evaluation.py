@@ -1,0 +1,84 @@
+"""Scoring a policy over one whole episode in each env."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from embodichain.lab.gym import TaskEnv, VelocityCommandCfg
+from embodichain.lab.gym.terms.feet import STANDING_STILL, foot_names
+from embodichain.learn.policy import Policy
+from embodichain.learn.ranks import derived_seed
+
+_BOUNCE = 0.04  # Seconds; a shorter flight is a foot that bounces as it lands.
+
+
+def evaluate(policy: Policy, seed: int) -> dict[str, Any]:
+    """Means over the episodes, which have the task's noise and events, and seeds that no training uses."""
+    env = policy.env
+    if env.max_episode_steps is None:
+        raise ValueError("this task has no time limit: give the episodes one with --set max_episode_steps=1000")
+    obs, ended = env.reset(seed=derived_seed(seed))[0], None
+    is_running = torch.ones(env.num_envs, dtype=torch.bool, device=env.device)
+    steps, returns, failures = torch.zeros(3, env.num_envs, device=env.device)
+    terms = torch.zeros(len(env.cfg.rewards), device=env.device)
+    gait = _Gait(env) if _Gait.applies_to(env) else None
+    while is_running.any():
+        command = env.commands["velocity"].clone() if gait else None
+        obs, reward, terminated, _, info = env.step(policy(obs, ended))
+        ended = info["_log"]
+        steps += is_running
+        returns += reward * is_running
+        failures += terminated & is_running
+        terms += torch.stack(list(info["log"].values()))[:, ended & is_running].sum(1)
+        is_running = is_running & ~ended
+        if gait and command is not None:
+            gait.add(command, is_running)  # An env that ended shows its next episode.
+    metrics = {
+        "env_steps": policy.env_steps,
+        "episodes": env.num_envs,
+        "return": returns.mean().item(),
+        "episode_seconds": steps.mean().item() * env.control_dt,
+        "fall_rate" if gait else "termination_rate": failures.mean().item(),
+    }
+    rewards = dict(zip(env.cfg.rewards, (terms / env.num_envs).tolist(), strict=True))
+    return metrics | (gait.metrics() if gait else {}) | {"rewards": rewards}
+
+
+class _Gait:
+    """How well a legged robot follows its command, and how it steps while it is told to move."""
+
+    @staticmethod
+    def applies_to(env: TaskEnv) -> bool:
+        return "feet" in env.histories and isinstance(env.cfg.commands.get("velocity"), VelocityCommandCfg)
+
+    def __init__(self, env: TaskEnv) -> None:
+        self._env, self._feet = env, env.histories["feet"]
+        self._has_landed = torch.zeros_like(self._feet.found)
+        self._errors, self._steps, self._moving_steps = torch.zeros(2, device=env.device), 0, 0
+        self._flights, self._air_time = torch.zeros(2, self._has_landed.shape[1], device=env.device)
+
+    def add(self, command: Tensor, counted: Tensor) -> None:
+        live = self._env.robot.live
+        planar = (live.linear_velocity[:, :2] - command[:, :2]).norm(dim=1)
+        self._errors += torch.stack([planar, (live.angular_velocity[:, 2] - command[:, 2]).abs()])[:, counted].sum(1)
+        moving = counted & (command.norm(dim=1) > STANDING_STILL)
+        self._steps, self._moving_steps = self._steps + int(counted.sum()), self._moving_steps + int(moving.sum())
+        flights = self._feet.landed_air_time
+        is_step = (flights >= _BOUNCE) & self._has_landed & moving[:, None]
+        self._flights += is_step.sum(0)
+        self._air_time += (flights * is_step).sum(0)
+        self._has_landed |= self._feet.found
+
+    def metrics(self) -> dict[str, Any]:
+        velocity_error, yaw_rate_error = (self._errors / max(self._steps, 1)).tolist()
+        rates = self._flights / (max(self._moving_steps, 1) * self._env.control_dt)
+        feet = zip(
+            foot_names(self._env), (self._air_time / self._flights.clamp(min=1)).tolist(), rates.tolist(), strict=True
+        )
+        return {
+            "velocity_error": velocity_error,
+            "yaw_rate_error": yaw_rate_error,
+            "air_time": (self._air_time.sum() / self._flights.sum().clamp(min=1)).item(),
+            "feet": {name: {"air_time": air_time, "steps_per_second": rate} for name, air_time, rate in feet},
+        }

@@ -1,0 +1,55 @@
+"""A trained policy, in an env of the task that it was trained on."""
+
+from pathlib import Path
+from typing import Self
+
+import torch
+from tensordict import TensorDict
+from torch import Tensor
+
+from embodichain.lab.gym import TaskEnv
+from embodichain.learn.inputs import NetworkInputs
+from embodichain.learn.ppo import build_ppo, input_names
+from embodichain.learn.run_folder import RunFolder, read_checkpoint
+from embodichain.utils.config_files import ConfigSource, overlay
+
+
+class Policy:
+    """The actor of a run's last checkpoint, or of the checkpoint file `run`, without exploration noise.
+
+    `env` is the run's task with `changes` laid over it. `options` are those of `TaskEnv`.
+    """
+
+    def __init__(self, run: Path | str, *changes: ConfigSource, num_envs: int = 1, **options: str) -> None:
+        run = Path(run).expanduser()
+        self.folder = RunFolder(run.absolute().parents[1] if run.is_file() and run.suffix == ".pt" else run)
+        cfg = self.folder.read_config()
+        if not (paths := [run] if run.is_file() else self.folder.checkpoints()):
+            raise FileNotFoundError(f"{run} has no checkpoint yet")
+        checkpoint = read_checkpoint(path := paths[-1])
+        self.env_steps: int = checkpoint["env_steps"]
+        here = {"sim": {"num_envs": num_envs, "device": "cpu"}, "train": {"steps_per_iteration": 1}}
+        for source in (here, *changes):
+            cfg = overlay(cfg, source)
+        self.env = TaskEnv(cfg, **options)
+        try:
+            with torch.random.fork_rng([]):
+                self.actor = build_ppo(self.env, seed=0)[1].get_policy().eval()
+            self.actor.load_state_dict(checkpoint["actor_state_dict"])
+        except BaseException as error:
+            self.env.close()
+            if isinstance(error, RuntimeError):
+                raise ValueError(f"{path} does not fit this config: {str(error).splitlines()[-1].strip()}") from None
+            raise
+        self.inputs = NetworkInputs(self.env, input_names(self.env)["actor"], cfg.train.frames)
+
+    @torch.no_grad()
+    def __call__(self, obs: TensorDict, is_new: Tensor | None = None) -> Tensor:
+        """Actions (B, A). `is_new` (B,) marks the envs that were just reset; None is all of them."""
+        return self.actor(self.inputs(obs, is_new))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.env.close()

@@ -1,0 +1,74 @@
+"""Building rsl_rl's PPO from a task's `train` config."""
+
+import contextlib
+import io
+from typing import Any
+
+from embodichain.lab.gym import TaskEnv
+from embodichain.lab.gym.train_cfg import NetworkCfg
+from embodichain.learn.inputs import observation_keys
+from embodichain.learn.rsl_rl_env import RslRlEnv
+from embodichain.utils.config import ConfigError
+from embodichain.utils.extras import needs_extra
+from embodichain.utils.memory import check_fits
+
+with needs_extra("train"):
+    from rsl_rl.algorithms import PPO
+
+
+def input_names(env: TaskEnv) -> dict[str, list[str]]:
+    """What the actor and the critic see."""
+    train = env.cfg.train
+    actor = train.actor.inputs or ["policy"]
+    names = {
+        "actor": actor,
+        "critic": train.critic.inputs or (["critic"] if "critic" in env.cfg.observations else actor),
+    }
+    for role, own in names.items():
+        try:
+            observation_keys(env, own)
+        except ValueError as error:
+            raise ConfigError(str(error), "train", role, "inputs") from None
+    return names
+
+
+def build_ppo(env: TaskEnv, seed: int, rank: int = 0, world_size: int = 1) -> tuple[RslRlEnv, PPO]:
+    """Reset `env` with `seed`, and make untrained networks for it from torch's global generator."""
+    train, names = env.cfg.train, input_names(env)
+    if not env.cfg.actions:
+        raise ConfigError("a task needs some for a policy to be trained on it", "actions")
+    adapter = RslRlEnv(env, list(dict.fromkeys(names["actor"] + names["critic"])), train.frames, seed)
+    obs = adapter.get_observations()
+    if env.device.type == "cpu":
+        check_fits(2 * obs.bytes() * train.steps_per_iteration, f"a rollout of {env.num_envs} envs")
+
+    def model(network: NetworkCfg, inputs: list[str]) -> dict[str, Any]:
+        cfg = {"hidden_dims": network.hidden_dims, "activation": network.activation, "obs_normalization": True}
+        images = [name for name in inputs if name in adapter.inputs.images]
+        if not images:
+            return cfg | {"class_name": "MLPModel"}
+        for name in images:
+            _check_convolutions(network, name, min(obs[name].shape[2:]))
+        layers = dict(
+            zip(("output_channels", "kernel_size", "stride"), zip(*network.convolutions, strict=True), strict=True)
+        )
+        return cfg | {"class_name": "CNNModel", "cnn_cfg": layers | {"activation": network.activation}}
+
+    noise = {"class_name": "GaussianDistribution", "init_std": train.initial_std, "std_type": "log"}
+    cfg = {
+        "algorithm": {"class_name": PPO, **train.ppo.to_dict()},
+        "actor": model(train.actor, names["actor"]) | {"distribution_cfg": noise},
+        "critic": model(train.critic, names["critic"]),
+        "obs_groups": names,
+        "num_steps_per_env": train.steps_per_iteration,
+        "multi_gpu": {"global_rank": rank, "world_size": world_size} if world_size > 1 else None,
+    }
+    with contextlib.redirect_stdout(io.StringIO()):  # It prints both networks.
+        return adapter, PPO.construct_algorithm(obs, adapter, cfg, str(env.device))
+
+
+def _check_convolutions(network: NetworkCfg, name: str, pixels: int) -> None:
+    for _, kernel, stride in network.convolutions:
+        pixels = (pixels - kernel) // stride + 1
+    if pixels < 1 or not network.convolutions:
+        raise ConfigError(f"the convolutions {network.convolutions} do not fit the image {name!r}", "train")

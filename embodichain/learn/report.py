@@ -1,0 +1,60 @@
+"""Showing a run's progress: on the terminal, in TensorBoard, and as a picture."""
+
+import time
+from typing import Self
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+from embodichain.learn.run_folder import RunFolder
+from embodichain.utils.extras import needs_extra
+from embodichain.viz.learning_curve import save_learning_curve
+
+with needs_extra("train"):
+    from torch.utils.tensorboard import SummaryWriter
+
+_SECONDS_PER_LINE = 10.0
+
+
+class Report:
+    """Starts from `env_steps`, and forgets what an earlier process logged beyond them."""
+
+    def __init__(self, folder: RunFolder, env_steps: int, max_steps: int) -> None:
+        self._folder = folder
+        folder.rewind_progress(env_steps)
+        self._board = SummaryWriter(str(folder.path / "tensorboard"), purge_step=env_steps + 1, flush_secs=10)
+        self._console = Console(markup=False, highlight=False, soft_wrap=True)
+        columns = BarColumn(), TaskProgressColumn(), TimeRemainingColumn(), TextColumn("{task.description}")
+        self._bar = Progress(*columns, console=self._console, refresh_per_second=1, transient=True)
+        self._task = self._bar.add_task("", total=max_steps, completed=env_steps)
+        self._printed_at = -_SECONDS_PER_LINE
+
+    def __enter__(self) -> Self:
+        self._bar.start()
+        return self
+
+    def add(self, row: dict[str, float]) -> None:
+        """Log one iteration."""
+        self._folder.add_progress(row)
+        for name, value in row.items():
+            if "/" in name:
+                self._board.add_scalar(name, value, row["env_steps"])
+        self._bar.update(self._task, completed=row["env_steps"], description=f"{row['env_steps']:,} steps")
+        if time.monotonic() - self._printed_at >= _SECONDS_PER_LINE:
+            self._printed_at = time.monotonic()
+            self._console.print(
+                f"{row['env_steps']:>12,} steps  reward/s {row['train/reward']:7.3f}  "
+                f"terminations/min {row['train/terminations_per_minute']:6.2f}  "
+                f"{row['time/steps_per_second']:,.0f} steps/s"
+            )
+
+    def __exit__(self, *error: object) -> None:
+        self._bar.stop()
+        self._board.close()
+        if rows := self._folder.read_progress():
+            save_learning_curve(self._folder.path / "learning_curve.png", {"": rows})
+            collecting, learning = (sum(row[f"time/{part}"] for row in rows) for part in ("collection", "learning"))
+            self._console.print(
+                f"{rows[-1]['env_steps']:,} env steps in {self._folder.path}: "
+                f"{collecting:,.0f} s collecting, {learning:,.0f} s learning"
+            )

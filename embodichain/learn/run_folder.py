@@ -1,0 +1,84 @@
+"""The files of a training run."""
+
+import io
+import json
+import pickle
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import torch
+import yaml
+
+from embodichain.lab.gym import TaskCfg
+from embodichain.lab.gym.task_files import from_resolved, to_resolved
+from embodichain.utils.config_files import errors_of, read_config
+from embodichain.utils.files import write_whole
+
+CHECKPOINT_VERSION = 1
+
+
+class RunFolder:
+    """`config.yaml`, `checkpoints/step_N.pt`, and `progress.jsonl` with a line for each iteration."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path.expanduser()
+        self.config_path = self.path / "config.yaml"
+        self._progress = self.path / "progress.jsonl"
+        self._checkpoints = self.path / "checkpoints"
+
+    def read_config(self) -> TaskCfg:
+        """The task as it was trained."""
+        if not self.config_path.is_file():
+            raise FileNotFoundError(f"{self.path} holds no training run: it has no {self.config_path.name}")
+        with errors_of(self.config_path):
+            return from_resolved(read_config(self.config_path))
+
+    def write_config(self, cfg: TaskCfg) -> None:
+        """Store the task with every default filled in."""
+        text = yaml.safe_dump(to_resolved(cfg), sort_keys=False, default_flow_style=None, allow_unicode=True, width=120)
+        write_whole(self.config_path, text.encode())
+
+    def checkpoints(self) -> list[Path]:
+        """In the order of their env steps."""
+        return sorted(self._checkpoints.glob("step_" + "[0-9]" * 12 + ".pt"))
+
+    def write_checkpoint(self, state: dict[str, Any]) -> None:
+        """Store tensors and plain data, which include `env_steps`."""
+        self._checkpoints.mkdir(exist_ok=True)
+        torch.save({"format_version": CHECKPOINT_VERSION, **state}, buffer := io.BytesIO())
+        write_whole(self._checkpoints / f"step_{state['env_steps']:012}.pt", buffer.getvalue())
+
+    def read_progress(self) -> list[dict[str, float]]:
+        """The figures of each iteration. What follows the last line break is a line that a kill cut short."""
+        lines = self._progress.read_bytes().split(b"\n")[:-1] if self._progress.exists() else []
+        return [json.loads(line) for line in lines]
+
+    def add_progress(self, row: dict[str, float]) -> None:
+        """Append one iteration's figures."""
+        with self._progress.open("ab") as file:
+            file.write(_line(row))
+
+    def rewind_progress(self, env_steps: int) -> None:
+        """Drop the iterations after a checkpoint, which are about to be run again."""
+        write_whole(self._progress, b"".join(_line(x) for x in self.read_progress() if x["env_steps"] <= env_steps))
+
+
+def read_checkpoint(path: Path) -> dict[str, Any]:
+    """A checkpoint's tensors, on the CPU, and plain data. No code in the file is run."""
+    try:
+        with zipfile.ZipFile(path) as archive:  # torch does not look at its own checksums.
+            if (damaged := archive.testzip()) is not None:
+                raise zipfile.BadZipFile(f"{damaged} fails its checksum")
+        state = torch.load(path, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError:
+        raise ValueError(f"{path} holds more than tensors and plain data, and was not loaded") from None
+    except (zipfile.BadZipFile, RuntimeError) as error:
+        raise ValueError(f"{path} is damaged or is no checkpoint ({error})") from None
+    if (version := state.get("format_version") if isinstance(state, dict) else None) != CHECKPOINT_VERSION:
+        raise ValueError(f"{path} has format version {version}, and this release reads {CHECKPOINT_VERSION}")
+    return state
+
+
+def _line(row: dict[str, float]) -> bytes:
+    return json.dumps(row).encode() + b"\n"
