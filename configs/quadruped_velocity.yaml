@@ -45,18 +45,18 @@ observations:
 rewards:
   track_linear_velocity: {weight: 2.0, params: {tolerance: 0.35}}
   track_yaw_rate: {weight: 0.75, params: {tolerance: 0.5}}
-  feet_air_time: {weight: 20.0, params: {target: 0.1, minimum: 0.1, maximum: 0.3}}
+  feet_air_time: {weight: 50.0, params: {target: 0.1, minimum: 0.1, maximum: 0.2}}
   feet_slip: {weight: -0.1}
-  uneven_gait: {weight: -10.0}
+  uneven_gait: {weight: -20.0}
   airborne: {weight: -0.5}
   vertical_velocity: {weight: -1.0}
   roll_pitch_rate: {weight: -0.02}
   tilt: {weight: -2.5}
   joint_effort: {weight: -1e-4}
-  joint_deviation: {weight: -0.1}
+  joint_deviation: {weight: -0.2}
   joint_limits: {weight: -1.0}
-  action_rate: {weight: -0.02}
-  termination: {weight: -100.0}
+  action_rate: {weight: -0.04}
+  termination: {weight: -200.0}
 
 terminations:
   body_contact: {params: {force: 1.0}}

@@ -36,6 +36,7 @@ observations:
 rewards:
   feet_air_time: {weight: 40.0, params: {maximum: 0.4}}
   joint_effort: {weight: -5e-6}
+  joint_limits: null # Its fingers rest on their limits.
 
 terminations:
   tilted: {params: {degrees: 45}}

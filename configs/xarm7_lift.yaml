@@ -6,6 +6,8 @@ task: EmbodiChain/ArmLift-v0
 robot:
   fpath: xarm7.xml # Yours.
   init_pos: [0, 0, 0.4]
+  joint_drive_props: {armature: {joint.: 0.5, .*_driver_joint: 0.1}} # With less, its servos chatter between their effort limits.
+  gravity_compensation: true # Its moves start from where the hand is, so any sag would add up.
 
 sensor:
   - uid: wrist
@@ -16,7 +18,7 @@ histories:
 
 actions:
   arm: {link: link_tcp, controls: act., position_scale: 0.03}
-  gripper: {scale: -255} # Its control runs from 0, open, to 255. An action of -1 closes it, as on our arm.
+  gripper: {scale: -175} # Its control runs from 0, open, to 255, shut. An action of -1 grips the cube.
 
 observations:
   policy:

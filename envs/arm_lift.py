@@ -19,6 +19,7 @@ from embodichain.lab.gym import (
 from embodichain.lab.sim.cfg import RobotCfg
 from embodichain.lab.sim.sensors import CameraCfg, ContactSensorCfg, StereoCameraCfg
 from embodichain.utils.config_files import overlay
+from embodichain.utils.rotations import quat_to_matrix
 
 
 def hand_pose(env: TaskEnv, site: str = "grasp") -> Tensor:
@@ -58,15 +59,16 @@ def dropped(env: TaskEnv, depth: float) -> Tensor:
 
 def scripted_action(env: TaskEnv) -> Tensor:
     """A policy (B, 7) for the default actions, from the true state: go above the cube, descend, close, and lift."""
-    hand, cube = hand_pose(env), cube_pose(env)
+    hand, cube = hand_pose(env, **env.cfg.observations["critic"].terms["hand"].params), cube_pose(env)
     offset = (cube - hand)[:, :3]
     is_holding = grasped(env)
     is_above = offset[:, :2].norm(dim=1) < 0.01
     offset[:, 2] = torch.where(is_holding, 0.2 - rise(env), offset[:, 2] + 0.06 * ~is_above)
     # A cube looks the same after a quarter turn, so take the shortest turn that squares the hand with it.
-    yaw = 2 * (cube[:, 5].atan2(cube[:, 6]) - hand[:, 5].atan2(hand[:, 6]))
+    hand_axes, cube_axes = quat_to_matrix(hand[:, 3:]), quat_to_matrix(cube[:, 3:])
+    yaw = cube_axes[:, 1, 0].atan2(cube_axes[:, 0, 0]) - hand_axes[:, 1, 0].atan2(hand_axes[:, 0, 0])
     turn = ((yaw + torch.pi / 4) % (torch.pi / 2) - torch.pi / 4) * ~is_holding
-    level = -2 * hand[:, 3:5] * hand[:, 6:].sign()
+    level = torch.stack([hand_axes[:, 1, 2], -hand_axes[:, 0, 2]], 1) * hand_axes[:, 2, 2:].sign()
     grip = torch.where(is_holding | (offset.norm(dim=1) < 0.008), -1.0, 1.0)
     return torch.cat([40 * offset, 5 * level, 5 * turn[:, None], grip[:, None]], 1).clamp(-1, 1)
 

@@ -12,12 +12,36 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+DEVICE = os.environ.get("EMBODICHAIN_TEST_DEVICE", "cpu")
+"""Where the tests that are marked for "warp" run it."""
+
+
+def pytest_generate_tests(metafunc):
+    if marker := metafunc.definition.get_closest_marker("backends"):
+        metafunc.parametrize("backend", ["mujoco"] * marker.kwargs.get("default", True) + list(marker.args))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_mesh_cache(tmp_path_factory):
+    os.environ["EMBODICHAIN_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
 @pytest.fixture
-def make_sim():
+def backend():
+    return "mujoco"
+
+
+@pytest.fixture
+def engine(backend):
+    return {"backend": backend, "device": DEVICE if backend == "warp" else "cpu"}
+
+
+@pytest.fixture
+def make_sim(engine):
     made = []
 
     def make(num_envs=1, **options):
-        made.append(SimulationManager(SimulationManagerCfg(num_envs=num_envs, **options)))
+        made.append(SimulationManager(SimulationManagerCfg(num_envs=num_envs, **engine | options)))
         return made[-1]
 
     yield make

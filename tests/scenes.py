@@ -1,7 +1,12 @@
 """Small scenes that several test files share."""
 
+import os
+import sys
+from pathlib import Path
+
 import mujoco
 import numpy as np
+import torch
 
 from embodichain import configs
 from embodichain.lab.sim.cfg import JointDrivePropertiesCfg, RigidObjectCfg, RobotCfg
@@ -12,6 +17,20 @@ G = 9.81
 DT = 0.005
 VELOCITY_TASK = "EmbodiChain/QuadrupedVelocity-v0"
 QUADRUPED = configs.FOLDER / "robots" / "quadruped.xml"
+TORCHRUN = [
+    "-m",
+    "torch.distributed.run",
+    "--nproc-per-node=2",
+    "--rdzv-backend=c10d",
+    "--rdzv-endpoint=127.0.0.1:0",
+    "--local-addr=127.0.0.1",
+]
+TESTS_ON_PATH = (
+    os.environ
+    | {"PYTHONPATH": str(Path(__file__).parent)}
+    | ({"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {})
+)
+"""The environment for a process that imports these modules, and talks to its peers over loopback."""
 
 ARM = """
 <body name="base" pos="0 0 1"><geom size="0.05"/>
@@ -64,9 +83,17 @@ def xyzw(quat):
     return np.roll(quat, -1)
 
 
+def on_host(values):
+    if isinstance(values, list | tuple):
+        return [on_host(own) for own in values]
+    return values.numpy(force=True) if isinstance(values, torch.Tensor) else values
+
+
 def close(actual, expected, tolerance=1e-5):
-    actual = np.asarray(actual, dtype=float)
-    np.testing.assert_allclose(actual, np.broadcast_to(np.asarray(expected), actual.shape), atol=tolerance, rtol=0)
+    actual = np.asarray(on_host(actual), dtype=float)
+    np.testing.assert_allclose(
+        actual, np.broadcast_to(np.asarray(on_host(expected)), actual.shape), atol=tolerance, rtol=0
+    )
 
 
 def add_wall(sim, distance, **options):

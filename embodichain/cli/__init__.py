@@ -143,6 +143,61 @@ def export(
     run_export(run, _changes(config, set), out)
 
 
+def view(
+    source: tyro.conf.Positional[str],
+    num_envs: int = 4,
+    policy: str | None = None,
+    host: str = "127.0.0.1",
+    port: int = 8080,
+    config: Path | None = None,
+    set: Assignments = (),
+) -> None:
+    """Serve a page with the scene, its sensors and its rewards, live.
+
+    Args:
+        source: A task's id, a YAML or JSON file, or a training run.
+        num_envs: How many envs to step.
+        policy: zero, random, or package.module:name of a function of the env. By default a run's own, or zero.
+        host: The address to listen on. Anyone who reaches it can see and steer the page.
+        port: If it is taken, the next free one is used.
+        config: A YAML or JSON file to lay over the task.
+        set: Changes to lay over that.
+    """
+    from embodichain.cli.view_run import run_view
+
+    run_view(source, _changes(config, set), num_envs, policy, host, port)
+
+
+def record(
+    source: tyro.conf.Positional[str],
+    *,
+    out: Path,
+    episodes: int = 16,
+    num_envs: int = 16,
+    seed: int = 0,
+    policy: str | None = None,
+    device: str | None = None,
+    config: Path | None = None,
+    set: Assignments = (),
+) -> None:
+    """Write episodes to HDF5. Under torchrun each rank writes its share, into a shard of its own.
+
+    Args:
+        source: A task's id, a YAML or JSON file, or a training run.
+        out: A new folder for the recording.
+        episodes: How many, over all ranks.
+        num_envs: Envs on each rank.
+        seed: Picks the episodes.
+        policy: zero, random, or package.module:name of a function of the env. By default a run's own, or random.
+        device: Where the envs run.
+        config: A YAML or JSON file to lay over the task.
+        set: Changes to lay over that.
+    """
+    from embodichain.cli.record_run import run_record
+
+    run_record(source, _changes(config, set), out, episodes, num_envs, seed, policy, device)
+
+
 def bench(
     task: str = VELOCITY_TASK,
     config: Path | None = None,
@@ -191,8 +246,10 @@ def main(args: list[str] | None = None) -> None:
             "eval": evaluate,
             "play": play,
             "export": export,
+            "view": view,
+            "record": record,
             "bench": bench,
         }
         tyro.extras.subcommand_cli_from_dict(commands, prog="embodichain", args=args)
-    except (ValueError, OSError, GymnasiumError, MissingExtra, NotImplementedError) as error:
+    except (ValueError, OSError, GymnasiumError, MissingExtra) as error:
         sys.exit(f"embodichain: {error}")

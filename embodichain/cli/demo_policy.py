@@ -11,9 +11,11 @@ from embodichain.learn.run_folder import RunFolder, read_checkpoint
 SHIPPED_RUN = RunFolder(FOLDER / "policies" / "quadruped_velocity")
 
 
-def shipped_policy() -> Callable[[Tensor], Tensor]:
+def shipped_policy(device: torch.device | str = "cpu") -> Callable[[Tensor], Tensor]:
     """A function from `obs["policy"]` to actions."""
-    weights = read_checkpoint(SHIPPED_RUN.checkpoints()[-1])["actor_state_dict"]
+    weights = {
+        name: x.to(device) for name, x in read_checkpoint(SHIPPED_RUN.checkpoints()[-1])["actor_state_dict"].items()
+    }
 
     def act(obs: Tensor) -> Tensor:
         values = (obs - weights["obs_normalizer._mean"]) / (weights["obs_normalizer._std"] + 0.01)

@@ -40,7 +40,9 @@ def run_play(run: Path, changes: list[ConfigSource], seconds: float, seed: int, 
     if not 0 < seconds < math.inf or seed < 0:
         raise ValueError(f"--seconds must be positive and --seed at least 0, got {seconds} and {seed}")
     console = Console(markup=False, highlight=False, soft_wrap=True)
-    with Policy(run, *changes, render_mode="rgb_array") as policy:
+    with Policy(run, *changes, films=True) as policy:
+        if not policy.env.cfg.has_film:
+            raise ValueError('this task has no camera with visualization_role="record": add one with --config')
         env, out = policy.env, out or policy.folder.path
         out.mkdir(parents=True, exist_ok=True)
         obs, ended = env.reset(seed=derived_seed(seed))[0], None

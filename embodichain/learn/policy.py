@@ -9,7 +9,7 @@ from torch import Tensor
 
 from embodichain.lab.gym import TaskEnv
 from embodichain.learn.inputs import NetworkInputs
-from embodichain.learn.ppo import build_ppo, input_names
+from embodichain.learn.ppo import all_inputs, build_ppo, input_names
 from embodichain.learn.run_folder import RunFolder, read_checkpoint
 from embodichain.utils.config_files import ConfigSource, overlay
 
@@ -17,10 +17,17 @@ from embodichain.utils.config_files import ConfigSource, overlay
 class Policy:
     """The actor of a run's last checkpoint, or of the checkpoint file `run`, without exploration noise.
 
-    `env` is the run's task with `changes` laid over it. `options` are those of `TaskEnv`.
+    `env` is the run's task with `changes` laid over it. With `films`, it builds its "record" camera if it has one.
     """
 
-    def __init__(self, run: Path | str, *changes: ConfigSource, num_envs: int = 1, **options: str) -> None:
+    def __init__(
+        self,
+        run: Path | str,
+        *changes: ConfigSource,
+        num_envs: int = 1,
+        autoreset_mode: str = "same_step",
+        films: bool = False,
+    ) -> None:
         run = Path(run).expanduser()
         self.folder = RunFolder(run.absolute().parents[1] if run.is_file() and run.suffix == ".pt" else run)
         cfg = self.folder.read_config()
@@ -31,10 +38,11 @@ class Policy:
         here = {"sim": {"num_envs": num_envs, "device": "cpu"}, "train": {"steps_per_iteration": 1}}
         for source in (here, *changes):
             cfg = overlay(cfg, source)
-        self.env = TaskEnv(cfg, **options)
+        self.env = TaskEnv(cfg, autoreset_mode, "rgb_array" if films and cfg.has_film else None)
         try:
             with torch.random.fork_rng([]):
-                self.actor = build_ppo(self.env, seed=0)[1].get_policy().eval()
+                obs = NetworkInputs(self.env, all_inputs(self.env), cfg.train.frames)(self.env.reset(seed=0)[0])
+                self.actor = build_ppo(self.env, obs).get_policy().eval()
             self.actor.load_state_dict(checkpoint["actor_state_dict"])
         except BaseException as error:
             self.env.close()

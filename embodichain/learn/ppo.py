@@ -2,12 +2,14 @@
 
 import contextlib
 import io
+from types import SimpleNamespace
 from typing import Any
+
+from tensordict import TensorDict
 
 from embodichain.lab.gym import TaskEnv
 from embodichain.lab.gym.train_cfg import NetworkCfg
 from embodichain.learn.inputs import observation_keys
-from embodichain.learn.rsl_rl_env import RslRlEnv
 from embodichain.utils.config import ConfigError
 from embodichain.utils.extras import needs_extra
 from embodichain.utils.memory import check_fits
@@ -32,19 +34,21 @@ def input_names(env: TaskEnv) -> dict[str, list[str]]:
     return names
 
 
-def build_ppo(env: TaskEnv, seed: int, rank: int = 0, world_size: int = 1) -> tuple[RslRlEnv, PPO]:
-    """Reset `env` with `seed`, and make untrained networks for it from torch's global generator."""
+def all_inputs(env: TaskEnv) -> list[str]:
+    """What either of the two sees."""
+    return list(dict.fromkeys(name for names in input_names(env).values() for name in names))
+
+
+def build_ppo(env: TaskEnv, obs: TensorDict, rank: int = 0, world_size: int = 1) -> PPO:
+    """Untrained networks, from torch's global generator, for the `NetworkInputs` `obs`."""
     train, names = env.cfg.train, input_names(env)
     if not env.cfg.actions:
         raise ConfigError("a task needs some for a policy to be trained on it", "actions")
-    adapter = RslRlEnv(env, list(dict.fromkeys(names["actor"] + names["critic"])), train.frames, seed)
-    obs = adapter.get_observations()
-    if env.device.type == "cpu":
-        check_fits(2 * obs.bytes() * train.steps_per_iteration, f"a rollout of {env.num_envs} envs")
+    check_fits(2 * obs.bytes() * train.steps_per_iteration, f"a rollout of {env.num_envs} envs", env.device)
 
     def model(network: NetworkCfg, inputs: list[str]) -> dict[str, Any]:
         cfg = {"hidden_dims": network.hidden_dims, "activation": network.activation, "obs_normalization": True}
-        images = [name for name in inputs if name in adapter.inputs.images]
+        images = [name for name in inputs if obs[name].ndim == 4]
         if not images:
             return cfg | {"class_name": "MLPModel"}
         for name in images:
@@ -64,7 +68,9 @@ def build_ppo(env: TaskEnv, seed: int, rank: int = 0, world_size: int = 1) -> tu
         "multi_gpu": {"global_rank": rank, "world_size": world_size} if world_size > 1 else None,
     }
     with contextlib.redirect_stdout(io.StringIO()):  # It prints both networks.
-        return adapter, PPO.construct_algorithm(obs, adapter, cfg, str(env.device))
+        return PPO.construct_algorithm(
+            obs, SimpleNamespace(num_envs=env.num_envs, num_actions=env.action.shape[1]), cfg, str(env.device)
+        )
 
 
 def _check_convolutions(network: NetworkCfg, name: str, pixels: int) -> None:

@@ -8,7 +8,7 @@ from gymnasium.vector import AutoresetMode
 from tensordict import TensorDict
 from torch import Tensor
 
-from embodichain.learn.adapted import task_env_of
+from embodichain.lab.gym.task_env import task_env_of
 from embodichain.learn.inputs import NetworkInputs
 from embodichain.utils.cores import SerialTorch
 from embodichain.utils.extras import needs_extra

@@ -8,7 +8,7 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode
 from tensordict import TensorDict
 
-from embodichain.learn.adapted import task_env_of
+from embodichain.lab.gym.task_env import task_env_of
 from embodichain.learn.inputs import is_image, observation_keys
 from embodichain.utils.extras import needs_extra
 

@@ -7,7 +7,7 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode
 from tensordict import TensorDict, TensorDictBase
 
-from embodichain.learn.adapted import task_env_of
+from embodichain.lab.gym.task_env import task_env_of
 from embodichain.utils.extras import needs_extra
 
 with needs_extra("torchrl"):

@@ -10,9 +10,10 @@ from typing import Any
 import torch
 
 from embodichain.lab.gym import TaskCfg, TaskEnv
-from embodichain.learn.ppo import build_ppo
+from embodichain.learn.ppo import all_inputs, build_ppo
 from embodichain.learn.ranks import Ranks, derived_seed
 from embodichain.learn.report import Report
+from embodichain.learn.rsl_rl_env import RslRlEnv
 from embodichain.learn.run_folder import RunFolder
 from embodichain.learn.tally import Tally
 from embodichain.utils.config import ConfigError
@@ -33,7 +34,8 @@ class Training:
         )
         seed = derived_seed(self.cfg.seed, ranks.rank, self.env_steps)
         torch.manual_seed(seed)
-        self.adapter, self.ppo = build_ppo(self.env, seed, ranks.rank, ranks.size)
+        self.adapter = RslRlEnv(self.env, all_inputs(self.env), self.cfg.frames, seed)
+        self.ppo = build_ppo(self.env, self.adapter.get_observations(), ranks.rank, ranks.size)
         if checkpoint:
             self.ppo.load(checkpoint, None, strict=True)
         if ranks.size > 1:

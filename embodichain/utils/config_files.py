@@ -19,7 +19,7 @@ ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
 MENAGERIE = "menagerie:"
 """Starts the name of a robot in MuJoCo Menagerie, in place of a path."""
 
-_PATH_KEYS = ("fpath", "collision_fpaths", "texture")
+_PATH_KEYS = ("fpath", "collision_fpaths", "texture", "camera_info")
 _OURS = "embodichain:"  # Starts a path inside this package's configs.
 
 
@@ -65,7 +65,9 @@ def read_config(source: str | os.PathLike[str]) -> dict[str, Any]:
         if path.suffix.lower() == ".json":
             data = json.loads(path.read_bytes(), object_pairs_hook=_without_repeats)
         else:
-            data = yaml.load(path.read_bytes(), _Loader)
+            data, *others = [x for x in yaml.load_all(path.read_bytes(), _Loader) if x is not None] or [None]
+            if others:
+                raise ValueError("it has more than one document")
     except (yaml.YAMLError, ValueError) as error:
         raise ConfigError(f"{source}: {error}") from None
     if not isinstance(data, dict | None):

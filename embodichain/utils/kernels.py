@@ -2,6 +2,9 @@
 
 import ctypes
 import functools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -17,6 +20,39 @@ def warp_device(device: torch.device) -> Any:
         wp.config.log_level = wp.LOG_WARNING
     wp.init()
     return wp.device_from_torch(device)
+
+
+def torch_stream(device: torch.device) -> Any:
+    """Warp's handle for the stream that torch now works on; None for the CPU."""
+    return _warp_stream(torch.cuda.current_stream(device)) if device.type == "cuda" else None
+
+
+_warp_stream = functools.cache(wp.stream_from_torch)
+_IS_CAPTURING = ContextVar("is_capturing", default=False)
+
+
+@contextmanager
+def capturing() -> Iterator[None]:
+    """Make each `Launcher` go through Warp's own launch, which is the one that a graph records."""
+    token = _IS_CAPTURING.set(True)
+    try:
+        yield
+    finally:
+        _IS_CAPTURING.reset(token)
+
+
+def struct_of(struct: Any, **fields: Any) -> Any:
+    """A Warp struct whose arrays may be given as tensors or `Records`, which it keeps alive."""
+    filled = struct()
+    for name, value in fields.items():
+        setattr(filled, name, _for_warp(value, struct.vars[name].type))
+    return filled
+
+
+def _for_warp(value: Any, kind: Any) -> Any:
+    if isinstance(value, Tensor):
+        return wp.from_torch(value.detach(), kind.dtype)
+    return value.array if isinstance(value, Records) else value
 
 
 _PLAIN_NUMBERS = {wp.int32: (int,), wp.int64: (int,), wp.float32: (int, float), wp.float64: (int, float)}
@@ -42,7 +78,7 @@ class Launcher:
         self._launch = wp.Launch(kernel, warp_device(device))
         self._device = device
         self._kinds = {arg.label: arg.type for arg in kernel.adj.args}
-        self._packed = _struct_of(tuple(zip(self._kinds, map(type, self._launch.params[1:]), strict=True)))()
+        self._packed = _ctypes_struct(tuple(zip(self._kinds, map(type, self._launch.params[1:]), strict=True)))()
         self._packed_pointer = ctypes.byref(self._packed)
         self._function = self._launch.hooks.forward if device.type == "cpu" else None
         self._bounds: dict[int, Any] = {}
@@ -74,6 +110,9 @@ class Launcher:
             self.bind(**arguments)
         if not threads:
             return
+        if _IS_CAPTURING.get():
+            inputs = [_for_warp(value, self._kinds[name]) for name, value in self._bound.items()]
+            return wp.launch(self._launch.kernel, threads, inputs, device=self._launch.device)
         if self._function is None:
             return self._launch_through_warp(threads)
         if threads not in self._bounds:
@@ -88,7 +127,7 @@ class Launcher:
     def _launch_through_warp(self, threads: int) -> None:
         self._launch.set_dim(threads)
         self._launch.set_params_from_ctypes([getattr(self._packed, name) for name in self._kinds])
-        self._launch.launch(wp.stream_from_torch(self._device) if self._device.type == "cuda" else None)
+        self._launch.launch(torch_stream(self._device))
 
     def _describe(self, name: str, tensor: Tensor, layout: object) -> None:
         kind = self._kinds[name]
@@ -108,7 +147,7 @@ class Launcher:
 
 
 @functools.cache
-def _struct_of(fields: tuple[tuple[str, type], ...]) -> type[ctypes.Structure]:
+def _ctypes_struct(fields: tuple[tuple[str, type], ...]) -> type[ctypes.Structure]:
     return type("Arguments", (ctypes.Structure,), {"_fields_": fields})
 
 
@@ -131,6 +170,7 @@ class Records:
             self.bytes = torch.zeros((*shape, self.dtype.itemsize), dtype=torch.uint8, device=device)
             self._fields = {name: self._view(name) for name in self.dtype.names or ()}
         self.array = wp.array(ptr=self.bytes.data_ptr(), dtype=struct, shape=shape, device=warp_device(device))
+        self.array.memory = self.bytes
 
     def __getitem__(self, name: str) -> Tensor:
         """A live view of one field."""

@@ -6,21 +6,34 @@ import torch
 from torch import Tensor
 
 
-def check_fits(size: int, what: str) -> None:
-    """Raise if `size` bytes are more than the machine has free."""
-    if size > (free := psutil.virtual_memory().available):
+def check_fits(size: int, what: str, device: torch.device | None = None) -> None:
+    """Raise if `size` bytes are more than the machine, or a GPU, has free."""
+    if device is not None and device.type == "cuda":
+        free = (
+            torch.cuda.mem_get_info(device)[0]
+            + torch.cuda.memory_reserved(device)
+            - torch.cuda.memory_allocated(device)
+        )
+    else:
+        free = psutil.virtual_memory().available
+    if size > free:
         raise ValueError(f"{what} needs {size / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB are free")
+
+
+def is_host(device: torch.device) -> bool:
+    """Whether numpy can make the device's buffers."""
+    return device.type == "cpu"
 
 
 def large_zeros(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
     """Zeros that on the CPU take no memory or time until they are written, and then come in huge pages."""
-    if device.type != "cpu":
+    if not is_host(device):
         return torch.zeros(shape, dtype=dtype, device=device)
     return torch.from_numpy(np.zeros(shape, str(dtype).removeprefix("torch.")))
 
 
 def large_copy(tensor: Tensor) -> Tensor:
     """A clone. On the CPU numpy makes it: in huge pages, and without waking torch's threads."""
-    if tensor.is_cpu and tensor.nbytes > 2**16 and not tensor.requires_grad:
+    if is_host(tensor.device) and tensor.nbytes > 2**16 and not tensor.requires_grad:
         return torch.from_numpy(tensor.numpy().copy())
     return tensor.clone()

@@ -30,11 +30,17 @@ def advanced(state: wp.uint64) -> wp.uint64:
 
 
 @wp.func
-def unit_draw(state: wp.uint64) -> float:
-    """A state's draw: an odd multiple of 2**-24, which is exact in float32, and never 0 or 1."""
+def scrambled(state: wp.uint64) -> wp.uint64:
+    """A state that looks unrelated to the one given, and to its neighbours."""
     bits = (state ^ (state >> wp.uint64(30))) * _MIX_1
     bits = (bits ^ (bits >> wp.uint64(27))) * _MIX_2
-    return float(int(bits >> wp.uint64(40)) | 1) * wp.static(2.0**-24)
+    return bits ^ (bits >> wp.uint64(31))
+
+
+@wp.func
+def unit_draw(state: wp.uint64) -> float:
+    """A state's draw: an odd multiple of 2**-24, which is exact in float32, and never 0 or 1."""
+    return float(int(scrambled(state) >> wp.uint64(40)) | 1) * wp.static(2.0**-24)
 
 
 @wp.kernel
@@ -61,7 +67,7 @@ class EnvRandom:
             functools.partial(Launcher, _draw, device, states=self.states)
         )
 
-    def seed(self, seeds: Sequence[int], env_ids: Sequence[int]) -> None:
+    def seed(self, seeds: Sequence[int | tuple[int, ...]], env_ids: Sequence[int]) -> None:
         """Restart the streams of some envs, each from its own seed."""
         states = [np.random.SeedSequence(seed).generate_state(1, np.uint64).view(np.int64)[0] for seed in seeds]
         self.states[list(env_ids)] = torch.tensor(states, dtype=torch.int64, device=self._device)

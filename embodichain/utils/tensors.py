@@ -56,8 +56,13 @@ def values_unchecked() -> Iterator[None]:
 
 def refuse_unless(holds: Tensor, message: str) -> None:
     """Raise a ValueError unless every entry is true."""
-    if not _SKIPS_CHECKS.get() and not holds.all():
+    if checks_values() and not holds.all():
         raise ValueError(message)
+
+
+def checks_values() -> bool:
+    """False inside `values_unchecked`."""
+    return not _SKIPS_CHECKS.get()
 
 
 def checked_ids(ids: Ids | slice, size: int, device: torch.device, name: str = "env_ids") -> Index:
@@ -81,6 +86,12 @@ def checked_ids(ids: Ids | slice, size: int, device: torch.device, name: str = "
         stray = array[(array < 0) | (array >= size)][0]
         raise IndexError(f"{name} must be from 0 to {size - 1}, got {stray}")
     return known_ids(array, size, device)
+
+
+def listed_ids(ids: Ids, size: int, device: torch.device, name: str = "env_ids") -> Tensor:
+    """`checked_ids`, but always as a tensor."""
+    index = checked_ids(ids, size, device, name)
+    return known_ids(np.arange(size)[index], size, device) if isinstance(index, slice) else index
 
 
 def as_index(ids: Sequence[int] | np.ndarray, device: torch.device) -> Index:

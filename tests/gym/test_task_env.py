@@ -42,12 +42,12 @@ def launch(env, env_ids):
 
 
 @pytest.fixture
-def cart(mjcf):
+def cart(mjcf, engine):
     made = []
 
     def make(mode=AutoresetMode.SAME_STEP, **changes):
         task = TaskCfg(
-            sim={"num_envs": 2},
+            sim={"num_envs": 2, **engine},
             max_episode_steps=10,
             robot=RobotCfg(fpath=mjcf(CART), joint_drive_props={"drive_type": "effort"}),
             actions={"force": JointTorqueActionCfg(scale=10)},
@@ -68,6 +68,7 @@ def step(envs, count, action=ZERO):
     return [envs.step(action) for _ in range(count)][-1]
 
 
+@pytest.mark.backends("warp", "mjx")
 def test_same_step_returns_the_new_episode_and_keeps_the_final_observation(cart):
     envs = cart()
     *_, terminated, truncated, info = step(envs, 9)
@@ -81,6 +82,7 @@ def test_same_step_returns_the_new_episode_and_keeps_the_final_observation(cart)
     close(envs.step(ZERO)[4]["log"]["x"], 3 * 0.02 * 0.02)
 
 
+@pytest.mark.backends("warp", "mjx")
 def test_next_step_spends_a_step_on_the_reset_and_ignores_its_action(cart):
     envs = cart("NextStep")
     obs, _, _, truncated, info = step(envs, 10)

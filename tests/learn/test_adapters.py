@@ -11,7 +11,7 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import VecMonitor
 from tensordict.nn import NormalParamExtractor, TensorDictModule
-from torchrl.envs import check_env_specs
+from torchrl.envs import ExplorationType, check_env_specs, set_exploration_type
 from torchrl.modules import ProbabilisticActor, TanhNormal, ValueOperator
 from torchrl.objectives import ClipPPOLoss
 from torchrl.objectives.value import GAE
@@ -104,7 +104,7 @@ def test_torchrl_accepts_the_specs_of_nested_sensors(task):
 def test_torchrl_sees_final_observations_and_resets_only_what_ended():
     env = TorchRLEnv(gym.make_vec(GLIDE, num_envs=3, config=RACE, autoreset_mode="disabled"))
     env.task_env.max_episode_steps = 22
-    rollout = env.rollout(23, lambda data: data.set("action", PUSHES), break_when_any_done=False)
+    rollout = env.rollout(23, TensorDictModule(lambda _: PUSHES, "policy", "action"), break_when_any_done=False)
     assert rollout["next", "terminated"].nonzero()[:, :2].tolist() == [[1, 19]]
     assert rollout["next", "truncated"].nonzero()[:, :2].tolist() == [[0, 21], [2, 21]]
     close(rollout["next", "policy"][:, 19, 0], [0, 1.95, -1.95], 0.01)
@@ -120,9 +120,9 @@ def test_torchrl_learns():
     actor = ProbabilisticActor(head, ["loc", "scale"], distribution_class=TanhNormal, return_log_prob=True)
     critic = ValueOperator(torch.nn.Linear(1, 1), ["policy"])
     loss, advantage = ClipPPOLoss(actor, critic), GAE(gamma=0.9, lmbda=0.9, value_network=critic, average_gae=True)
-    optimizer = torch.optim.Adam(loss.parameters(), 0.05)
+    optimizer = torch.optim.Adam(loss.parameters(), 0.03)
     for _ in range(12):
-        with torch.no_grad():
+        with torch.no_grad(), set_exploration_type(ExplorationType.RANDOM):
             rollout = advantage(env.rollout(20, actor))
         for _ in range(4):
             losses = loss(rollout)

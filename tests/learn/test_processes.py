@@ -1,6 +1,5 @@
 """Training in processes of its own: Ctrl-C, a kill, and two ranks on loopback."""
 
-import os
 import signal
 import subprocess
 import sys
@@ -11,18 +10,11 @@ import psutil
 import pytest
 import torch
 from glide import GLIDE
+from scenes import TESTS_ON_PATH, TORCHRUN
 
 from embodichain.cli import main
 from embodichain.learn.run_folder import RunFolder, read_checkpoint
 
-TORCHRUN = [
-    "-m",
-    "torch.distributed.run",
-    "--nproc-per-node=2",
-    "--rdzv-backend=c10d",
-    "--rdzv-endpoint=127.0.0.1:0",
-    "--local-addr=127.0.0.1",
-]
 ENDLESS = ["--max-steps=1e9", "--set=train.checkpoint_seconds=0"]
 
 
@@ -31,9 +23,7 @@ def start():
     started = []
 
     def launch(*words):
-        env = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
-        env |= {"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {}
-        options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "env": env}
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "env": TESTS_ON_PATH}
         started.append(psutil.Popen([sys.executable, *map(str, words)], **options))
         return started[-1]
 

@@ -192,9 +192,3 @@ def test_closing_frees_the_threads_and_refuses_further_use():
     for call in (sim.update, sim.reset, sim.get_observations, dog.get_qpos, touch.get_data, lambda: add_box(sim)):
         with pytest.raises(RuntimeError, match="closed"):
             call()
-
-
-@pytest.mark.parametrize("options", [{"device": "cuda"}, {"backend": "mjx"}])
-def test_an_absent_backend_is_an_error_not_a_fallback(options):
-    with pytest.raises(NotImplementedError, match="not available"):
-        SimulationManager(SimulationManagerCfg(**options))

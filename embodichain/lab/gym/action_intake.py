@@ -10,6 +10,7 @@ from torch import Tensor
 
 from embodichain.lab.gym.actions import Action
 from embodichain.lab.gym.term import config_path
+from embodichain.lab.sim.physics.backend import DIVERGED
 from embodichain.utils.kernels import Launcher
 
 if TYPE_CHECKING:
@@ -25,8 +26,7 @@ def _take(
     action: wp.array2d[float],
     last_action: wp.array2d[float],
     age: wp.array[wp.int64],
-    is_broken: wp.array[wp.bool],
-    any_broken: wp.array[int],
+    faults: wp.array[wp.uint8],
     given: wp.array2d[float],
 ) -> None:
     env = wp.tid()
@@ -35,9 +35,8 @@ def _take(
     is_finite = wp.bool(True)
     for column in range(limits.shape[0]):
         is_finite = is_finite and wp.isfinite(new[column])
-    is_broken[env] = not (is_finite or ignored[env])
-    if is_broken[env]:
-        any_broken[0] = 1
+    if not (is_finite or ignored[env]):
+        faults[env] = wp.uint8(int(faults[env]) | DIVERGED)
     is_used = is_finite and not ignored[env]
     for column in range(limits.shape[0]):
         value = wp.where(is_used, wp.clamp(new[column], -limits[column], limits[column]), 0.0)
@@ -64,8 +63,6 @@ class ActionIntake:
         self._hooks = [action.before_substep for action in actions if action.before_substep]
         self.before_substep = self._run_hooks if self._hooks else None
 
-        self._is_broken = torch.zeros_like(ignored)
-        self._any_broken = torch.zeros(1, dtype=torch.int32, device=env.device)
         self._take = Launcher(
             _take,
             env.device,
@@ -74,19 +71,14 @@ class ActionIntake:
             action=self.action,
             last_action=self.last_action,
             age=env.episode_length_buf,
-            is_broken=self._is_broken,
-            any_broken=self._any_broken,
+            faults=env.sim.world.faults,
         )
 
-    def take(self, given: Tensor) -> Tensor | None:
-        """Count a step and set its controls. Returns the mask of the envs whose action is not finite, if any."""
+    def take(self, given: Tensor) -> None:
+        """Count a step and set its controls. An env whose action is not finite counts as diverged."""
         self._take(given.shape[0], given=given)
         for action, columns in self._parts:
             action.apply(columns)
-        if not self._any_broken.item():
-            return None
-        self._any_broken.zero_()
-        return self._is_broken.clone()
 
     def _run_hooks(self, substep: int) -> None:
         for hook in self._hooks:

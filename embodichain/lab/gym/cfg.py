@@ -98,3 +98,8 @@ class TaskCfg(Config):
     curriculum: dict[str, TermCfg] = {}
     """Terms `func(env, env_ids, **params)` that see envs as their episodes end."""
     train: TrainCfg = TrainCfg()
+
+    @property
+    def has_film(self) -> bool:
+        """Whether there is a "record" camera for `render()`."""
+        return any(not sensor.is_observed for sensor in self.sensor)

@@ -8,12 +8,16 @@ from torch import Tensor
 
 from embodichain.lab.gym.columns import TermValues
 from embodichain.lab.gym.term import Term, config_path
+from embodichain.lab.sim.physics.backend import DIVERGED
 from embodichain.utils.kernels import Launcher, warp_device
 
 if TYPE_CHECKING:
     from embodichain.lab.gym.task_env import TaskEnv
 
 wp.set_module_options({"enable_backward": False})
+
+FAULTS, ENDED, WAITED, NEWLY_OVER, FIRST_TIMER = range(5)
+"""The rows of a step's news, (rows, B) uint8, which is all that the host reads of the device."""
 
 
 @wp.struct
@@ -29,12 +33,16 @@ def _decide(
     ignored: wp.array[wp.bool],
     terminated: wp.array[wp.bool],
     truncated: wp.array[wp.bool],
+    faults: wp.array[wp.uint8],
+    is_over: wp.array[wp.bool],
+    unpaid: wp.array[wp.bool],
+    news: wp.array2d[wp.uint8],
     limit: int,
-    diverged: wp.array[wp.bool],
     report: wp.array2d[wp.bool],
 ) -> None:
     env = wp.tid()
-    failed = diverged[env]
+    diverged = (int(faults[env]) & DIVERGED) != 0
+    failed = wp.bool(diverged)
     timed_out = limit > 0 and age[env] >= wp.int64(limit)
     for index in range(conditions.shape[0]):
         if conditions[index].holds[env, 0]:
@@ -48,13 +56,19 @@ def _decide(
     report[1, env] = truncated[env]
     report[2, env] = terminated[env] or truncated[env]
     report[3, env] = report[2, env]
-    report[4, env] = diverged[env] and not ignored[env]
+    report[4, env] = diverged and not ignored[env]
+    unpaid[env] = diverged or ignored[env]
+    news[FAULTS, env] = faults[env]
+    news[ENDED, env] = wp.uint8(report[2, env])
+    news[WAITED, env] = wp.uint8(ignored[env])
+    news[NEWLY_OVER, env] = wp.uint8(report[2, env] and not is_over[env])
+    is_over[env] = is_over[env] or report[2, env]
 
 
 class Terminations:
     """Fills the env's `terminated` and `truncated`."""
 
-    def __init__(self, env: "TaskEnv", ignored: Tensor) -> None:
+    def __init__(self, env: "TaskEnv", ignored: Tensor, news: Tensor) -> None:
         """Where `ignored` (B,) is true, nothing ends."""
         self._env = env
         self.terms: list[Term] = []
@@ -66,7 +80,8 @@ class Terminations:
                 self._values.append(TermValues(self.terms[-1], flat=True, dtype=torch.bool))
             conditions.append(condition := _Condition())
             condition.holds, condition.is_time_out = wp.from_torch(self._values[-1].buffer), cfg.time_out
-        self._nobody = torch.zeros_like(ignored)
+        self.is_over, self.unpaid = torch.zeros_like(ignored), torch.zeros_like(ignored)
+        """(B,): ended at some time since the reset; and diverged or ignored in this step."""
         self._decide = Launcher(
             _decide,
             env.device,
@@ -75,14 +90,18 @@ class Terminations:
             ignored=ignored,
             terminated=env.terminated,
             truncated=env.truncated,
+            faults=env.sim.world.faults,
+            is_over=self.is_over,
+            unpaid=self.unpaid,
+            news=news,
         )
 
-    def evaluate(self, diverged: Tensor | None) -> tuple[Tensor, ...]:
+    def evaluate(self) -> tuple[Tensor, ...]:
         """New masks (B,) for the caller: terminated, truncated, either of those twice over, and diverged."""
         env = self._env
         for values in self._values:
             values.refresh()
         report = torch.empty((5, env.num_envs), dtype=torch.bool, device=env.device)
         limit = min(env.max_episode_steps or 0, 2**31 - 1)
-        self._decide(env.num_envs, limit=limit, diverged=self._nobody if diverged is None else diverged, report=report)
+        self._decide(env.num_envs, limit=limit, report=report)
         return report.unbind()

@@ -33,30 +33,25 @@ class Events:
         events = [(self._effect("events", name, cfg), cfg.every) for name, cfg in env.cfg.events.items()]
 
         self._curriculum = [self._effect("curriculum", name, cfg) for name, cfg in env.cfg.curriculum.items()]
-        self._is_over = torch.zeros_like(env.terminated)
         self._at_reset = [effect for effect, every in events if every is None] + [effect for effect, _ in commands]
         timed = [(effect, every) for effect, every in commands + events if every is not None]
         self._timed = [effect for effect, _ in timed]
         periods = [(every[0] / env.control_dt, every[1] / env.control_dt) for _, every in timed]
-        self._timers = Timers(periods, env)
+        self.timers = Timers(periods, env)
 
-    def run_curriculum(self, ended: Tensor) -> None:
-        """Let the curriculum see the envs of the mask `ended`, once for each episode."""
-        if self._curriculum and len(env_ids := (ended & ~self._is_over).nonzero(as_tuple=True)[0]):
-            self._is_over[env_ids] = True
-            for effect in self._curriculum:
-                effect(env_ids)
+    def run_curriculum(self, env_ids: Tensor) -> None:
+        """Let the curriculum see envs whose episodes have just ended."""
+        for effect in self._curriculum:
+            effect(env_ids)
 
     def reset(self, env_ids: Tensor) -> None:
         """Run the reset events, draw commands and wind the timers of some envs."""
-        if self._curriculum:
-            self._is_over[env_ids] = False
         for term in self.terms:  # First, so that what an event stores at a reset stays.
             if term.stateful is not None:
                 term.stateful.reset(env_ids)
         for effect in self._at_reset:
             effect(env_ids)
-        self._timers.wind(env_ids)
+        self.timers.wind(env_ids)
 
     def reseed(self, env_ids: Any) -> None:
         """Make terms forget what they carry from one episode to the next, so that a seed alone decides what follows."""
@@ -64,10 +59,9 @@ class Events:
             if hasattr(term.stateful, "reseed"):
                 term.stateful.reseed(env_ids)
 
-    def run_due(self) -> None:
-        """Count one step, and run the effects whose timers run out."""
-        for timer, env_ids in self._timers.tick():
-            self._timed[timer](env_ids)
+    def run_timed(self, timer: int, env_ids: Tensor) -> None:
+        """Run the effect of a timer that ran out."""
+        self._timed[timer](env_ids)
 
     def _resample(self, name: str, cfg: CommandCfg, env_ids: Tensor) -> None:
         self._env.commands[name].index_copy_(0, env_ids, cfg.sample(self._env, env_ids))

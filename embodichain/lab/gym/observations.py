@@ -58,6 +58,14 @@ class Observations:
         with self._state_kept():
             return self._assembled(self._written(env_ids, torch.zeros_like), env_ids)
 
+    def latest(self) -> TensorDict:
+        """The last observation again."""
+        return self._assembled({name: group.last.clone() for name, group in self._groups.items()})
+
+    def state_tensors(self) -> dict[str, Tensor]:
+        """The live tensors that a snapshot keeps."""
+        return {name: group.last for name, group in self._groups.items()}
+
     def zeros(self) -> TensorDict:
         """An observation of the right shape, and no meaning."""
         device = self._env.device

@@ -31,7 +31,8 @@ def _pay(table: wp.array[Columns], unpaid: wp.array[wp.bool], sums: wp.array2d[f
 class Rewards:
     """The task's reward terms, and each one's sum over the episode."""
 
-    def __init__(self, env: "TaskEnv") -> None:
+    def __init__(self, env: "TaskEnv", unpaid: Tensor) -> None:
+        """The reward is 0 where `unpaid` (B,) is true."""
         self.terms: list[Term] = []
         self._entries = []
         for name, cfg in env.cfg.rewards.items():
@@ -39,22 +40,21 @@ class Rewards:
                 self.terms.append(Term(env, cfg))
                 self._entries.append((TermValues(self.terms[-1], flat=True), cfg.weight * env.control_dt, 0.0))
         self._names = list(env.cfg.rewards)
-        self._sums = torch.zeros(len(self._names), env.num_envs, dtype=torch.float32, device=env.device)
-        self._nobody = torch.zeros(env.num_envs, dtype=torch.bool, device=env.device)
-        self._pay = Launcher(_pay, env.device, table=table_of(self._entries, env.device), sums=self._sums)
+        self.sums = torch.zeros(len(self._names), env.num_envs, dtype=torch.float32, device=env.device)
+        self._pay = Launcher(_pay, env.device, table=table_of(self._entries, env.device), sums=self.sums, unpaid=unpaid)
 
-    def evaluate(self, unpaid: Tensor | None) -> Tensor:
-        """This step's reward (B,). It is 0 in the envs of the mask `unpaid`."""
+    def evaluate(self) -> Tensor:
+        """This step's reward (B,)."""
         for values, _, _ in self._entries:
             values.refresh()
-        reward = torch.empty_like(self._nobody, dtype=torch.float32)
-        self._pay(reward.shape[0], unpaid=self._nobody if unpaid is None else unpaid, reward=reward)
+        reward = self.sums.new_empty(self.sums.shape[1])
+        self._pay(reward.shape[0], reward=reward)
         return reward
 
     def episode_sums(self) -> dict[str, Tensor]:
         """Each weighted term's sum (B,) since the env's reset."""
-        return dict(zip(self._names, self._sums.clone().unbind(), strict=True))
+        return dict(zip(self._names, self.sums.clone().unbind(), strict=True))
 
     def reset(self, env_ids: Tensor) -> None:
         """Start new sums in some envs."""
-        self._sums.index_fill_(1, env_ids, 0)
+        self.sums.index_fill_(1, env_ids, 0)

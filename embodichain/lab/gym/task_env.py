@@ -1,5 +1,6 @@
 """The vector env: one simulation, stepped under a task's terms."""
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,7 +15,7 @@ from torch import Tensor
 from embodichain.lab.gym.action_delay import ActionDelay
 from embodichain.lab.gym.action_intake import ActionIntake
 from embodichain.lab.gym.cfg import TaskCfg
-from embodichain.lab.gym.episode_ends import Terminations
+from embodichain.lab.gym.episode_ends import ENDED, FAULTS, FIRST_TIMER, NEWLY_OVER, WAITED, Terminations
 from embodichain.lab.gym.events import Events
 from embodichain.lab.gym.frames import Frames
 from embodichain.lab.gym.observations import Observations
@@ -22,13 +23,16 @@ from embodichain.lab.gym.reward_sums import Rewards
 from embodichain.lab.gym.task_scene import add_history, populate
 from embodichain.lab.sim import Robot, SimulationManager, Terrain
 from embodichain.lab.sim.sensors import Camera
+from embodichain.lab.sim.snapshots import restore_snapshot, take_snapshot
 from embodichain.utils.cores import SerialTorch
 from embodichain.utils.kernels import Launchers
 from embodichain.utils.names import NamedTable, lookup, unknown
 from embodichain.utils.rng import EnvRandom
-from embodichain.utils.tensors import as_tensor, checked_ids, checked_values, known_ids
+from embodichain.utils.tensors import Ids, all_ids, as_tensor, checked_ids, checked_values, known_ids, values_unchecked
 
 Seeds = int | Sequence[int | None] | None
+
+_NO_CHANGE = contextlib.nullcontext()
 
 
 class TaskEnv(VectorEnv[Any, Any, Any]):
@@ -91,11 +95,8 @@ class TaskEnv(VectorEnv[Any, Any, Any]):
         self._intake = ActionIntake(self, ignored=self._awaits_reset)
         self.action, self.last_action = self._intake.action, self._intake.last_action
         self._events = Events(self)
-        self._terminations, self._rewards, self._observations = (
-            Terminations(self, ignored=self._awaits_reset),
-            Rewards(self),
-            Observations(self),
-        )
+        self._terminations = Terminations(self, self._awaits_reset, self._events.timers.news)
+        self._rewards, self._observations = Rewards(self, self._terminations.unpaid), Observations(self)
         sections = self._terminations, self._rewards, self._observations
         self._stateful = [term.stateful for section in sections for term in section.terms if term.stateful is not None]
 
@@ -146,6 +147,7 @@ class TaskEnv(VectorEnv[Any, Any, Any]):
         super().reset(seed=seeds[0])
         with SerialTorch():
             self.rng.seed(list(seeded.values()), list(seeded))
+            self.sim.seed(list(seeded.values()), list(seeded))
             self._events.reseed(checked_ids(list(seeded), self.num_envs, self.device))
             self._restart(env_ids)
             self._has_started = True
@@ -161,33 +163,52 @@ class TaskEnv(VectorEnv[Any, Any, Any]):
         `info["diverged"]` marks envs that a NaN ended. Under SAME_STEP, `info["final_obs"]` is valid
         where `info["_final_obs"]` is true.
         """
-        self._check_open()
-        if not self._has_started:
-            raise ResetNeeded("call reset() before step()")
+        self._check_started("step()")
         actions = as_tensor(actions, self.device, torch.float32)
         if actions.shape != self.action.shape:
             raise ValueError(f"actions must have shape {tuple(self.action.shape)}, got {tuple(actions.shape)}")
-        with SerialTorch():
-            # Under NEXT_STEP, this step counts for nothing in an env that waits for its reset.
-            waiting = self._awaits_reset if self._mode is AutoresetMode.NEXT_STEP else None
-            diverged = self._simulate(actions)
-            terminated, truncated, ended, is_final, marked = self._terminations.evaluate(diverged)
-            reward = self._rewards.evaluate(unpaid=_either(diverged, waiting))
-            info: dict[str, Any] = {"log": self._rewards.episode_sums(), "_log": ended, "diverged": marked}
+        with SerialTorch(), _NO_CHANGE if self.sim.world.engine == "mujoco" else values_unchecked():
+            self._simulate(actions)
+            terminated, truncated, ended, is_final, diverged = self._terminations.evaluate()
+            reward = self._rewards.evaluate()
+            info: dict[str, Any] = {"log": self._rewards.episode_sums(), "_log": ended, "diverged": diverged}
+            self._events.timers.tick()
+            news = self._events.timers.news.numpy(force=True)  # The one wait for a GPU.
+            happened = news.any(1).tolist()
 
-            restarted = None
+            def envs_in(row: int) -> Tensor:
+                return known_ids(news[row].nonzero()[0], self.num_envs, self.device)
+
+            self.sim.handle_faults(news[FAULTS])
+            restarts = {AutoresetMode.SAME_STEP: ENDED, AutoresetMode.NEXT_STEP: WAITED}.get(self._mode)
+            restarted = envs_in(restarts) if restarts and happened[restarts] else None
             if self._mode is AutoresetMode.SAME_STEP:
-                restarted = _ids_if_any(ended)
                 final = self._observations.zeros() if restarted is None else self._observations.peek(restarted)
                 info["final_obs"], info["_final_obs"] = final, is_final
-            elif waiting is not None:
-                restarted = _ids_if_any(waiting)
-                waiting.copy_(ended)
-            self._events.run_curriculum(ended)
+            elif self._mode is AutoresetMode.NEXT_STEP:  # The next step counts for nothing in an env that waits.
+                self._awaits_reset.copy_(ended)
+            if happened[NEWLY_OVER] and self.cfg.curriculum:
+                self._events.run_curriculum(envs_in(NEWLY_OVER))
             if restarted is not None:
                 self._restart(restarted)
-            self._events.run_due()
+            for row in range(FIRST_TIMER, len(news)):
+                if happened[row]:
+                    self._events.run_timed(row - FIRST_TIMER, envs_in(row))
             return self._observations.observe(), reward, terminated, truncated, info
+
+    def get_state(self, env_ids: Ids = None) -> TensorDict:
+        """The simulation's snapshot, with the task's commands, timers, sums, histories, terms and random streams."""
+        self._check_started("get_state()")
+        return take_snapshot(self.sim, env_ids, self._state_tensors())
+
+    def set_state(self, state: TensorDict, env_ids: Ids = None) -> TensorDict:
+        """Restore some envs as `SimulationManager.set_state` does. Returns the observation to go on from."""
+        self._check_open()
+        if env_ids is not None:
+            self._check_started("restoring only some envs")
+        restore_snapshot(self.sim, state, env_ids, self._state_tensors())
+        self._has_started = True
+        return self._observations.latest()
 
     def render(self) -> Any:
         """The "record" camera's RGB image of each env, as a sequence that draws only those that are read."""
@@ -199,17 +220,13 @@ class TaskEnv(VectorEnv[Any, Any, Any]):
     def close_extras(self, **kwargs: Any) -> None:
         self.sim.close()
 
-    def _simulate(self, actions: Tensor) -> Tensor | None:
-        """Run the physics of one step. Returns the mask of the envs that diverged, if any did."""
-        broken = self._intake.take(actions)
+    def _simulate(self, actions: Tensor) -> None:
+        self._intake.take(actions)
         if self._delay is None:
-            self.sim.update(self.cfg.substeps, self._intake.before_substep)
+            self.sim.advance(self.cfg.substeps, self._intake.before_substep)
         else:
-            self.sim.update(self.cfg.substeps, self._delayed_substep)
+            self.sim.advance(self.cfg.substeps, self._delayed_substep)
             self._delay.after_step()
-        if broken is not None:
-            self.sim.warn_of_divergence(broken)
-        return _either(broken, self.sim.last_diverged)
 
     def _delayed_substep(self, substep: int) -> None:
         assert self._delay is not None
@@ -219,7 +236,7 @@ class TaskEnv(VectorEnv[Any, Any, Any]):
 
     def _restart(self, env_ids: Tensor) -> None:
         self.sim.reset(env_ids)
-        flags = self.terminated, self.truncated, self._awaits_reset
+        flags = self.terminated, self.truncated, self._awaits_reset, self._terminations.is_over
         for buffer in (self.action, self.last_action, self.episode_length_buf, *flags):
             buffer.index_fill_(0, env_ids, 0)
         self._rewards.reset(env_ids)
@@ -231,7 +248,7 @@ class TaskEnv(VectorEnv[Any, Any, Any]):
             self._delay.reset(env_ids)
 
     def _reset_selection(self, options: Mapping[str, Any]) -> Tensor:
-        everyone = torch.arange(self.num_envs, device=self.device)
+        everyone = all_ids(self.num_envs, self.device)
         for key in options.keys() - {"reset_mask"}:
             raise ValueError(unknown("reset option", key, ["reset_mask"]))
         if "reset_mask" not in options:
@@ -244,20 +261,50 @@ class TaskEnv(VectorEnv[Any, Any, Any]):
             raise ResetNeeded("the first reset() must cover every env")
         return env_ids
 
+    def _state_tensors(self) -> dict[str, Any]:
+        holders = self._stateful + [term.stateful for term in self._events.terms if term.stateful is not None]
+        terms = {
+            f"{index}_{type(holder).__name__}": {
+                name: x for name, x in vars(holder).items() if isinstance(x, Tensor) and x.shape[:1] == (self.num_envs,)
+            }
+            for index, holder in enumerate(holders)
+        }
+        task = {
+            "action": self.action,
+            "last_action": self.last_action,
+            "age": self._episode_length,
+            "terminated": self.terminated,
+            "truncated": self.truncated,
+            "awaits_reset": self._awaits_reset,
+            "is_over": self._terminations.is_over,
+            "stream": self.rng.states,
+            "timers": self._events.timers.remaining.T,
+            "reward_sums": self._rewards.sums.T,
+            "commands": dict(self.commands),
+            "observations": self._observations.state_tensors(),
+            "delay": {"substeps": self._delay.substeps, "history": self._delay.history} if self._delay else {},
+            "terms": terms,
+        }
+        return {"task": task}
+
+    def _check_started(self, call: str) -> None:
+        self._check_open()
+        if not self._has_started:
+            raise ResetNeeded(f"call reset() before {call}")
+
     def _check_open(self) -> None:
         if self.closed:
             raise RuntimeError("this env is closed")
 
 
-def _either(first: Tensor | None, second: Tensor | None) -> Tensor | None:
-    if first is None or second is None:
-        return first if second is None else second
-    return first | second
-
-
-def _ids_if_any(mask: Tensor) -> Tensor | None:
-    ids = mask.numpy(force=True).nonzero()[0]
-    return known_ids(ids, len(mask), mask.device) if len(ids) else None
+def task_env_of(envs: Any, mode: AutoresetMode) -> TaskEnv:
+    """The `TaskEnv` that `gym.make_vec`, or `gym.make` with `num_envs`, returned. It must reset in `mode`."""
+    env = getattr(envs, "task_env", envs)
+    if not isinstance(env, TaskEnv):
+        raise TypeError(f"expected an embodichain env from gym.make_vec, with no wrapper; got {type(envs).__name__}")
+    if env.metadata["autoreset_mode"] is not mode:
+        raise ValueError(f'this needs an env from gym.make_vec(..., autoreset_mode="{mode.name.lower()}")')
+    return env
 
 
 def _seed_list(seed: Seeds, num_envs: int) -> list[int | None]:

@@ -1,12 +1,13 @@
 """Per-env timers, which count control steps."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import torch
 import warp as wp
 from torch import Tensor
 
+from embodichain.lab.gym.episode_ends import ENDED, FIRST_TIMER, WAITED
 from embodichain.utils.kernels import Launcher
 from embodichain.utils.rng import advanced, unit_draw
 
@@ -37,56 +38,38 @@ def _tick(
     periods: wp.array[wp.vec2],
     random_states: wp.array[wp.int64],
     remaining: wp.array2d[int],
-    age: wp.array[wp.int64],
-    terminated: wp.array[wp.bool],
-    truncated: wp.array[wp.bool],
-    is_due: wp.array2d[wp.bool],
-    any_due: wp.array[int],
+    news: wp.array2d[wp.uint8],
 ) -> None:
     env = wp.tid()
     for timer in range(periods.shape[0]):
-        if age[env] > 0 and not (terminated[env] or truncated[env]):
+        if news[ENDED, env] == wp.uint8(0) and news[WAITED, env] == wp.uint8(0):
             remaining[timer, env] = remaining[timer, env] - 1
-        is_due[timer, env] = remaining[timer, env] <= 0
-        if is_due[timer, env]:
+        is_due = remaining[timer, env] <= 0
+        news[FIRST_TIMER + timer, env] = wp.uint8(is_due)
+        if is_due:
             remaining[timer, env] = _wait(periods[timer], random_states, env)
-            any_due[timer] = 1
 
 
 class Timers:
     """Each timer waits a number of steps that it draws from its period, and then starts over."""
 
     def __init__(self, periods: Sequence[tuple[float, float]], env: "TaskEnv") -> None:
-        """`periods` are in steps. Timers stand still in an env that has ended, or was just reset."""
-        device, shape, age = env.device, (len(periods), env.num_envs), env.episode_length_buf
-        self._is_due = torch.zeros(shape, dtype=torch.bool, device=device)
-        self._any_due = torch.zeros(len(periods), dtype=torch.int32, device=device)
+        """`periods` are in steps. Timers stand still in an env that has ended."""
+        device, self._num_envs = env.device, env.num_envs
+        self.remaining = torch.ones(len(periods), env.num_envs, dtype=torch.int32, device=device)
+        self.news = torch.zeros(FIRST_TIMER + len(periods), env.num_envs, dtype=torch.uint8, device=device)
+        """A step's news, whose rows from FIRST_TIMER on say where each timer ran out."""
         shared = {
             "periods": torch.tensor(periods, dtype=torch.float32, device=device).reshape(-1, 2).clamp(max=2**30),
             "random_states": env.rng.states,
-            "remaining": torch.ones(shape, dtype=torch.int32, device=device),
+            "remaining": self.remaining,
         }
-        self._wind = Launcher(_wind, device, **shared)
-        self._tick = Launcher(
-            _tick,
-            device,
-            age=age,
-            terminated=env.terminated,
-            truncated=env.truncated,
-            is_due=self._is_due,
-            any_due=self._any_due,
-            **shared,
-        )
-        self._num_envs = len(age)
+        self._wind, self._tick = Launcher(_wind, device, **shared), Launcher(_tick, device, news=self.news, **shared)
 
     def wind(self, env_ids: Tensor) -> None:
         """Start every timer anew in some envs."""
         self._wind(env_ids.shape[0], envs=env_ids)
 
-    def tick(self) -> Iterator[tuple[int, Tensor]]:
-        """Count one step. Yields each timer that ran out, with the envs in which it did."""
+    def tick(self) -> None:
+        """Count one step, once the news says which envs ended."""
         self._tick(self._num_envs)
-        for timer, is_due in enumerate(self._any_due.tolist()):
-            if is_due:
-                self._any_due[timer] = 0
-                yield timer, self._is_due[timer].nonzero(as_tuple=True)[0]

@@ -34,7 +34,11 @@ class SimulationManagerCfg(Config):
     cone: Literal["pyramidal", "elliptic"] | None = None
     impratio: Positive | None = None
     solver_memory_mb: Positive = 64
-    """Each thread's room for contacts and constraints."""
+    """On "mujoco", each thread's room for contacts and constraints."""
+    max_contacts: Count | None = None
+    """On "warp", the room for contacts per env, in a pool that all share. None works it out from the scene."""
+    max_constraints: Count | None = None
+    """On "warp", the room for constraint rows in each env; a contact takes four. None works it out."""
 
 
 @configclass(kw_only=True)
@@ -79,6 +83,7 @@ class JointDrivePropertiesCfg(Config):
     max_effort: Positive | dict[str, Positive] | None = None
     """None keeps the limit of the file's joint or actuator."""
     armature: PerJoint = None
+    """None keeps the file's. Where that is 0, a link that is too light for a saturated drive gets just enough."""
     drive_type: Literal["position", "velocity", "effort"] = "position"
 
 
@@ -93,6 +98,8 @@ class ArticulationCfg(EntityCfg):
     init_qpos: list[float] | dict[str, float] | None = None
     """A position for each joint, or for those that regular expressions match."""
     joint_drive_props: JointDrivePropertiesCfg | None = None
+    gravity_compensation: bool = False
+    """Cancel each link's weight, as the controller of an industrial arm does."""
     self_collision: bool = True
     """False keeps the links from colliding with each other, which is faster."""
 

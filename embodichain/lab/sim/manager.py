@@ -1,14 +1,15 @@
 """The simulation: a batch of worlds, their assets and their sensors."""
 
+import functools
 import inspect
 import itertools
 import operator
-import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, Self, TypeVar
 
 import mujoco
+import numpy as np
 import torch
 from tensordict import TensorDict
 from torch import Tensor
@@ -16,7 +17,9 @@ from torch import Tensor
 from embodichain.lab.sim.appearance import Appearance
 from embodichain.lab.sim.assets import Articulation, Asset, Light, RigidObject, Robot, Terrain
 from embodichain.lab.sim.cfg import ArticulationCfg, EntityCfg, LightCfg, RigidObjectCfg, RobotCfg, SimulationManagerCfg
+from embodichain.lab.sim.faults import FaultWarnings
 from embodichain.lab.sim.physics import MAX_SUBSTEPS, World
+from embodichain.lab.sim.physics.backend import DIVERGED, Sampling
 from embodichain.lab.sim.render import Renderer
 from embodichain.lab.sim.scene import (
     GROUND,
@@ -31,10 +34,12 @@ from embodichain.lab.sim.scene import (
 )
 from embodichain.lab.sim.scene.terrain import height_map, terrain_part
 from embodichain.lab.sim.sensors.base import BaseSensor, SensorCfg, sensor_class_of
+from embodichain.lab.sim.sensors.flaws import Flaws
+from embodichain.lab.sim.snapshots import restore_snapshot, take_snapshot
 from embodichain.lab.sim.terrain_cfg import TerrainCfg
 from embodichain.utils.cores import SerialTorch, usable_cores
 from embodichain.utils.names import lookup
-from embodichain.utils.tensors import Ids, checked_ids
+from embodichain.utils.tensors import Ids, checked_ids, host_rows, listed_ids, upload
 
 AssetT = TypeVar("AssetT", bound=Asset)
 CfgT = TypeVar("CfgT", bound=EntityCfg | TerrainCfg)
@@ -64,7 +69,8 @@ class SimulationManager:
         self._sensors: dict[str, BaseSensor] = {}
         self.last_diverged: Tensor | None = None
         """The mask (B,) of the envs that the last `update` reset because they diverged; None if none did."""
-        self._warned: set[str] = set()
+        self._seeds: dict[int, int] = {}
+        self._warnings = FaultWarnings()
 
     @property
     def world(self) -> World:
@@ -127,12 +133,12 @@ class SimulationManager:
     def add_articulation(self, cfg: ArticulationCfg) -> Articulation:
         """Add the bodies of a file to every env."""
         cfg = self.checked_cfg(cfg, ArticulationCfg)
-        return self._add_asset(Articulation, cfg, articulated_part(str(cfg.uid), cfg))
+        return self._add_asset(Articulation, cfg, articulated_part(str(cfg.uid), cfg, self.physics_dt))
 
     def add_robot(self, cfg: RobotCfg) -> Robot:
         """Add a robot to every env."""
         cfg = self.checked_cfg(cfg, RobotCfg)
-        return self._add_asset(Robot, cfg, articulated_part(str(cfg.uid), cfg))
+        return self._add_asset(Robot, cfg, articulated_part(str(cfg.uid), cfg, self.physics_dt))
 
     def add_terrain(self, cfg: TerrainCfg) -> Terrain:
         """Add a height field to every env. The ground sinks below it."""
@@ -162,6 +168,10 @@ class SimulationManager:
             sensor.on_added()
             if sensor.requires_substep_update:
                 sensor.begin_control_step()  # So that it has a reading before the first step.
+            if cfg.has_flaws:
+                with torch.inference_mode(False):
+                    sensor.flaws = Flaws(sensor)
+                sensor.flaws.seed(list(self._seeds.values()), list(self._seeds))
         except BaseException:
             self.release_sensor(sensor)
             raise
@@ -195,26 +205,55 @@ class SimulationManager:
 
         An env that diverges is reset at the end, and marked in `last_diverged`.
         """
+        with SerialTorch():
+            self.advance(step, before_substep)
+        self.handle_faults(self.world.faults.numpy(force=True))
+
+    def advance(self, step: int, before_substep: Callable[[int], object] | None = None) -> None:
+        """`update` without `handle_faults`, which a GPU's host would have to wait for."""
         world = self.world
         if not hasattr(step, "__index__") or (step := operator.index(step)) < 1:
             raise ValueError(f"step must be a positive whole number of substeps, got {step!r}")
         if before_substep is not None and not callable(before_substep):
             raise TypeError(f"before_substep must be a function, got {before_substep!r}")
         sampled = [sensor for sensor in self._sensors.values() if sensor.requires_substep_update]
-        together = before_substep is None and all(sensor.samples_substeps_together for sensor in sampled)
-        stride = MAX_SUBSTEPS if together else 1
-        with SerialTorch():
-            for sensor in sampled:
-                sensor.begin_control_step()
-            for first in range(0, step, stride):
-                if before_substep is not None:
-                    before_substep(first)
-                count = min(stride, step - first)
-                world.step(count)
-                for sensor in sampled:
-                    sensor.update_physics_steps(self.physics_dt, count)
-                world.revision += 1  # A sensor that was read during this round has since sampled.
-        self._handle_faults()
+        together = [sensor for sensor in sampled if sensor.sampling_key is not None]
+        singly = [sensor for sensor in sampled if sensor not in together]
+        key, longest = (
+            tuple(sensor.sampling_key for sensor in together),
+            1 if singly or before_substep else MAX_SUBSTEPS,
+        )
+        flawed = [sensor.flaws for sensor in self._sensors.values() if sensor.flaws is not None]
+        delayed = [flaws for flaws in flawed if flaws.delay]  # These sample on their schedule, read or not.
+        for flaws in delayed:
+            flaws.sample()
+        for sensor in sampled:
+            sensor.begin_control_step()
+        done = 0
+        while done < step:
+            if before_substep is not None:
+                before_substep(done)
+            count = min([longest, step - done, *(flaws.substeps_to_next_sample() for flaws in delayed)])
+            world.step(count, Sampling(key, functools.partial(_sample, together, self.physics_dt, count)))
+            for sensor in singly:
+                sensor.update_physics_step(self.physics_dt)
+            world.revision += 1  # A sensor that was read during this round has since sampled.
+            done += count
+            for flaws in flawed:
+                flaws.ages += count
+            for flaws in delayed:
+                flaws.sample()
+
+    def handle_faults(self, faults: np.ndarray) -> None:
+        """Reset the envs that diverged, and warn. `faults` is what the host has read of `world.faults`."""
+        self.last_diverged = None
+        if faults.any():
+            faults = faults.copy()
+            self.world.faults.zero_()
+            if (diverged := faults & DIVERGED != 0).any():
+                self.last_diverged = upload(diverged, self.device)
+                self.reset(diverged)
+            self._warnings.warn(faults)
 
     def reset(self, env_ids: Ids = None) -> None:
         """Restore the initial state of some envs, and clear their sensors."""
@@ -224,6 +263,27 @@ class SimulationManager:
             envs = torch.arange(*envs.indices(self.num_envs), device=self.device)
         for sensor in self._sensors.values():
             sensor.reset(None if isinstance(envs, slice) else envs)
+            if sensor.flaws is not None:  # A user's `reset` need not know of them.
+                sensor.flaws.reset(envs)
+
+    def seed(self, seed: int | Sequence[int], env_ids: Ids = None) -> None:
+        """Seed the sensors' noise, also of those added later: env i from `seed + i`, or from its entry of a list."""
+        envs = host_rows(listed_ids(env_ids, self.num_envs, self.device)).tolist()
+        seeds = [seed + env for env in envs] if isinstance(seed, int) else list(seed)
+        if len(seeds) != len(envs) or min(seeds, default=0) < 0:
+            raise ValueError(f"seed must be a whole number from 0 up, or a list of {len(envs)} of them")
+        self._seeds.update(zip(envs, seeds, strict=True))
+        for sensor in self._sensors.values():
+            if sensor.flaws is not None:
+                sensor.flaws.seed(seeds, envs)
+
+    def get_state(self, env_ids: Ids = None) -> TensorDict:
+        """A snapshot with a row for each env: physics, what was set or randomized, and the sensors' memories."""
+        return take_snapshot(self, env_ids, {})
+
+    def set_state(self, state: TensorDict, env_ids: Ids = None) -> None:
+        """Restore some envs from a snapshot with a row for each of them, one row for all, or a row for every env."""
+        restore_snapshot(self, state, env_ids, {})
 
     def get_observations(self) -> TensorDict:
         """Each sensor's data under its uid, with batch size [B], but for "record" cameras. It is the caller's."""
@@ -270,31 +330,10 @@ class SimulationManager:
         """Stop sampling and resetting a sensor. `BaseSensor.destroy` calls this."""
         self._sensors = {uid: held for uid, held in self._sensors.items() if held is not sensor}
 
-    def warn_of_divergence(self, diverged: Tensor) -> None:
-        """Say, once per simulation, that the envs in a mask (B,) had to be reset."""
-        self._warn_once(
-            "diverged",
-            f"envs {diverged.nonzero()[:8, 0].tolist()} diverged (a NaN or a huge value in the state or the "
-            'action) and were reset. Later cases show only in info["diverged"] and sim.last_diverged.',
-        )
-
     def _close_renderer(self) -> None:
         if self._renderer is not None:
             self._renderer[1].close()
         self._renderer = None
-
-    def _handle_faults(self) -> None:
-        self.last_diverged, out_of_memory = self.world.backend.take_faults()
-        if self.last_diverged is not None:
-            self.reset(self.last_diverged)
-            self.warn_of_divergence(self.last_diverged)
-        if out_of_memory:
-            self._warn_once("memory", "MuJoCo left contacts out of the physics: raise solver_memory_mb")
-
-    def _warn_once(self, topic: str, message: str) -> None:
-        if topic not in self._warned:
-            self._warned.add(topic)
-            warnings.warn(message, stacklevel=4)
 
     def _add_asset(self, asset_class: type[AssetT], cfg: Any, part: Part, *extra: Any) -> AssetT:
         for sensor in self._sensors.values():
@@ -313,3 +352,8 @@ class SimulationManager:
 
     def _check_open(self) -> World:
         return self.world
+
+
+def _sample(sensors: list[BaseSensor], dt: float, count: int) -> None:
+    for sensor in sensors:
+        sensor.update_physics_steps(dt, count)

@@ -33,6 +33,7 @@ def test_data_has_the_enabled_images_in_their_documented_layout(void):
     assert only.get_intrinsics() == (30, 30, 16, 240)
 
 
+@pytest.mark.backends("warp")
 @pytest.mark.parametrize("body_type", ["dynamic", "kinematic", "static"])
 def test_a_moved_wall_is_seen_without_a_step(void, body_type):
     sim = void(2)
@@ -52,6 +53,7 @@ def test_the_sky_stays_empty_however_far_the_far_plane_is(make_sim, far):
     close(data["depth"][4:], 8 / (torch.arange(4)[:, None] + 0.5))
 
 
+@pytest.mark.backends("warp")
 def test_a_mark_falls_where_each_envs_intrinsics_put_it(void):
     sim = void(2)
     mark = add_ball(sim, radius=0.03, init_pos=(0.1, 0.05, 1))
@@ -64,12 +66,14 @@ def test_a_mark_falls_where_each_envs_intrinsics_put_it(void):
     close(poses, np.eye(4))
 
 
+@pytest.mark.backends("warp")
 def test_depth_runs_along_the_axis_into_the_corners(void):
     sim = void()
     add_wall(sim, 2)
     close(add_camera(sim, intrinsics=(32, 32, 32, 24)).get_data()["depth"], 2)
 
 
+@pytest.mark.backends("warp")
 @pytest.mark.parametrize("with_giant", [False, True])
 def test_near_and_far_are_metres_whatever_the_scenes_size(void, with_giant):
     sim = void(3)
@@ -82,12 +86,14 @@ def test_near_and_far_are_metres_whatever_the_scenes_size(void, with_giant):
     assert not any(data[key][1:].any() for key in ("depth", "mask", "normal", "position"))
 
 
+@pytest.mark.backends("warp")
 def test_a_camera_sees_out_of_its_own_housing(void):
     sim = void()
     add_wall(sim, 1), add_box(sim, "housing", edge=0.04, init_pos=(0, 0, 0), init_rot=(180, 0, 0))
     close(add_camera(sim, extrinsics={"parent": "housing"}).get_data()["depth"], 1)
 
 
+@pytest.mark.backends("warp")
 def test_the_mask_has_only_what_is_visible_and_agrees_with_depth(void):
     sim = void()
     wall, plate = add_wall(sim, 2), add_box(sim, "plate", edge=0.4, init_pos=(0, 0, 1.2))
@@ -98,6 +104,7 @@ def test_the_mask_has_only_what_is_visible_and_agrees_with_depth(void):
     close(data["depth"], torch.where(data["mask"] == plate.mask_id, 1, 2))
 
 
+@pytest.mark.backends("warp")
 def test_only_the_env_that_changed_is_drawn_again(void):
     sim = void(8)
     ball, camera = add_ball(sim, init_pos=(0, 0, 0.5)), add_camera(sim)
@@ -112,6 +119,7 @@ def test_only_the_env_that_changed_is_drawn_again(void):
     assert (after["mask"][5] == -7).all()
 
 
+@pytest.mark.backends("warp")
 @pytest.mark.parametrize("parent", ["lower", "arm/tip"])
 def test_a_fixed_mark_stays_put_for_a_camera_on_a_turning_arm(void, mjcf, parent):
     sim = void(3)
@@ -128,6 +136,7 @@ def test_a_fixed_mark_stays_put_for_a_camera_on_a_turning_arm(void, mjcf, parent
     close(points[seen], data["position"][seen], 1e-4)
 
 
+@pytest.mark.backends("warp")
 def test_the_identity_looks_along_plus_z_alone_and_minus_z_when_mounted(void):
     sim = void()
     add_wall(sim, 1), add_box(sim, "floor", edge=20, init_pos=(0, 0, -12)), add_ball(sim, init_pos=(0, 0, 0))
@@ -143,6 +152,7 @@ def test_the_identity_looks_along_plus_z_alone_and_minus_z_when_mounted(void):
     close(free.get_data()["depth"], 1)
 
 
+@pytest.mark.backends("warp")
 def test_joint_link_and_depth_agree_while_a_slider_moves(void, mjcf):
     sim = void()
     path = mjcf('<body name="it" pos="0 0 1.1"><joint type="slide"/><geom type="box" size="9 9 .1"/></body>')

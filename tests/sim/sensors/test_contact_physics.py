@@ -10,6 +10,7 @@ from trot import trot_action
 from embodichain.lab.sim.cfg import ArticulationCfg
 
 
+@pytest.mark.backends("warp", "mjx")
 def test_a_touch_in_the_middle_of_an_interval_is_kept_for_that_interval(make_sim):
     sim = make_sim()
     ball = add_ball(sim, init_pos=(0, 0, 1))
@@ -26,6 +27,7 @@ def test_a_touch_in_the_middle_of_an_interval_is_kept_for_that_interval(make_sim
     assert not (history.found or history.first_contact or history.peak_force.any() or history.contact_count)
 
 
+@pytest.mark.backends("warp", "mjx")
 def test_a_dropped_ball_lands_once_after_its_free_fall(make_sim):
     sim = make_sim()
     add_ball(sim, init_pos=(0, 0, 0.25))
@@ -39,6 +41,7 @@ def test_a_dropped_ball_lands_once_after_its_free_fall(make_sim):
     assert history.last_air_time.item() == landings[0]
 
 
+@pytest.mark.backends("warp", "mjx")
 @pytest.mark.parametrize("add", [add_box, add_ball])
 @pytest.mark.parametrize("order", [("it", "other"), ("other", "it")])
 def test_a_resting_body_carries_its_weight(make_sim, add, order):
@@ -57,6 +60,7 @@ def test_a_resting_body_carries_its_weight(make_sim, add, order):
     assert (rows["distance"] < 0).all()
 
 
+@pytest.mark.backends("warp", "mjx")
 @pytest.mark.parametrize("cone", ["pyramidal", "elliptic"])
 def test_friction_holds_a_box_on_a_slope(make_sim, cone):
     sim, angle = make_sim(ground=False, cone=cone), math.radians(20)
@@ -71,6 +75,7 @@ def test_friction_holds_a_box_on_a_slope(make_sim, cone):
     close(history.force, [0, 0, G], 5e-3)
 
 
+@pytest.mark.backends("warp", "mjx")
 def test_a_stack_tells_its_counterparts_apart(make_sim):
     sim = make_sim(2)
     add_box(sim, "lower", mass=2)
@@ -85,6 +90,7 @@ def test_a_stack_tells_its_counterparts_apart(make_sim):
         close(histories[uid].force, [0, 0, force], 5e-3)
 
 
+@pytest.mark.backends("warp", "mjx")
 @pytest.mark.parametrize("motion", ["trot", "flail"])
 def test_the_mean_ground_force_on_a_moving_robot_is_its_weight(make_sim, motion):
     sim = make_sim(3)
@@ -114,6 +120,7 @@ def stopping_distance(friction):
     return pytest.approx(1 / (2 * friction * G), rel=0.05)
 
 
+@pytest.mark.backends("warp", "mjx")
 @pytest.mark.parametrize(
     ("box_friction", "surface", "surface_friction", "effective"),
     [
@@ -158,6 +165,7 @@ def test_set_friction_overrules_a_file_in_the_envs_it_is_set_in(make_sim, mjcf, 
     assert slide(sim, box).tolist() == [stopping_distance(0.3), stopping_distance(0.15)]
 
 
+@pytest.mark.backends("warp", "mjx")
 def test_slip_is_the_sliding_speed_and_zero_for_rolling(make_sim):
     sim = make_sim()
     box, ball = add_box(sim, friction=0.01), add_ball(sim, init_pos=(0, 1, 0.05))

@@ -39,6 +39,7 @@ def test_data_has_the_documented_layout_with_valid_rows_first_and_zeros_after(ma
     assert not any(value[~data["is_valid"]].any() for value in data.values())
 
 
+@pytest.mark.backends("warp", "mjx")
 @pytest.mark.parametrize("through", ["manager", "sensor"])
 def test_a_reset_clears_one_env_and_leaves_the_other(make_sim, through):
     sim = make_sim(2)
@@ -55,6 +56,7 @@ def test_a_reset_clears_one_env_and_leaves_the_other(make_sim, through):
     assert touch.get_data()["is_valid"][0].any()
 
 
+@pytest.mark.backends("warp", "mjx")
 def test_rows_past_the_limit_are_counted_and_still_reach_histories(make_sim):
     sim = make_sim()
     uids = [add_ball(sim, f"ball_{i}", mass=i + 1, init_pos=(i, 0, 0.05)).uid for i in range(10)]
@@ -82,6 +84,7 @@ def test_a_solver_out_of_memory_is_reported(make_sim):
     assert touch.dropped_contacts > 0
 
 
+@pytest.mark.backends("warp", "mjx")
 def test_reading_or_updating_between_steps_changes_nothing(make_sim):
     sim = make_sim()
     add_ball(sim, init_pos=(0, 0, 0.06))

@@ -1,10 +1,12 @@
 import numpy as np
+import pytest
 import torch
 from scenes import add_ball, add_wall, centre_of, close, unprojected
 
 from embodichain.lab.sim.sensors import StereoCameraCfg
 
 
+@pytest.mark.backends("warp")
 def test_disparity_follows_the_baseline_and_the_present_intrinsics(make_sim):
     sim = make_sim(2, ground=False)
     add_wall(sim, 2)

@@ -14,6 +14,7 @@ from embodichain.lab.gym.terms.observations import (
     joint_velocities,
     latest_action,
     projected_gravity,
+    sensor_data,
 )
 from embodichain.lab.gym.terms.randomization import (
     RandomizeActionDelay,
@@ -74,6 +75,7 @@ __all__ = [
     "push",
     "randomize_root",
     "roll_pitch_rate",
+    "sensor_data",
     "termination",
     "terrain_levels",
     "tilt",

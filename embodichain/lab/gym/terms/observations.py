@@ -4,6 +4,7 @@ from torch import Tensor
 
 from embodichain.lab.gym.bound_terms import Buffer, Picked, bound_term
 from embodichain.lab.gym.task_env import TaskEnv
+from embodichain.utils.names import lookup
 from embodichain.utils.tensors import ALL, as_index
 
 
@@ -76,3 +77,9 @@ def air_time(env: TaskEnv, history: str = "feet") -> Buffer:
 def contact_forces(env: TaskEnv, history: str = "feet") -> Buffer:
     """(B, K, 3) in newtons and arena axes."""
     return Buffer(env, env.histories[history].bodies["force"])
+
+
+def sensor_data(env: TaskEnv, sensor: str, key: str, clean: bool = False) -> Tensor:
+    """(B, ...): one key of a sensor's reading, or with `clean` of its present value without flaws."""
+    data = env.sim.get_sensor(sensor).get_data(copy=False, clean=clean)
+    return data[key] if key in data else lookup(f"key of {sensor!r}:", key, dict(data.items()))

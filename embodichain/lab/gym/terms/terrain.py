@@ -1,5 +1,7 @@
 """Terms for a task that has a `terrain`."""
 
+import functools
+
 import torch
 from torch import Tensor
 
@@ -17,12 +19,13 @@ class PlaceOnTerrain:
 
     def __init__(self, env: TaskEnv, start: Fraction = 0.5) -> None:
         weights = torch.tensor([tile.weight for tile in env.terrain.cfg.tiles.values()], device=env.device)
-        self._thresholds, self._levels = weights.cumsum(0)[:-1] / weights.sum(), start * env.terrain.cfg.levels
+        self._kind_of = functools.partial(torch.bucketize, boundaries=weights.cumsum(0)[:-1] / weights.sum())
+        self._levels = start * env.terrain.cfg.levels
         self._has_level = torch.zeros(env.num_envs, dtype=torch.bool, device=env.device)
 
     def __call__(self, env: TaskEnv, env_ids: Tensor) -> None:
         terrain, (kind, level) = env.terrain, env.rng.uniform(size=2, env_ids=env_ids).T.contiguous()
-        terrain.kinds[env_ids] = torch.bucketize(kind, self._thresholds)
+        terrain.kinds[env_ids] = self._kind_of(kind)
         terrain.levels[env_ids] = terrain.levels[env_ids].where(self._has_level[env_ids], (level * self._levels).long())
         self._has_level.index_fill_(0, env_ids, True)
         pose = env.robot.live.pose[env_ids]

@@ -1,6 +1,7 @@
 """What an engine must provide. B is the number of envs; every tensor is on the simulation's device."""
 
-from typing import Protocol
+from collections.abc import Callable, Hashable
+from typing import NamedTuple, Protocol
 
 from torch import Tensor
 
@@ -23,9 +24,22 @@ STATE_FIELDS = (
     "plugin_state",
 )
 
+# The bits of `World.faults`, which stay set until the manager has dealt with them.
+DIVERGED, OUT_OF_MEMORY, TOO_MANY_CONTACTS, TOO_MANY_CONSTRAINTS, ROWS_CUT = (1 << bit for bit in range(5))
+
+LOAD_WIDTH = 25
+"""A body's load is MuJoCo's cacc, cvel and cfrc_int, its origin's offset from their centre, and its xyzw quaternion."""
+
+
+class Sampling(NamedTuple):
+    """Warp launches, and nothing else, that follow a step. They must be the same whenever `key` is."""
+
+    key: Hashable
+    launch: Callable[[], None]
+
 
 class Backend(Protocol):
-    """B copies of one model, which start at its keyframe 0.
+    """B copies of one model, which start at its keyframe 0. It reports faults in a (B,) uint8 tensor that it is given.
 
     An engine whose arrays cannot be written in place keeps torch tensors as the master copy.
     """
@@ -36,17 +50,20 @@ class Backend(Protocol):
     def parameter(self, name: str) -> Tensor:
         """An MjModel field with a value per env, live and writable, (B, ...). Call `changed` after a write."""
 
+    def set_friction(self, envs: Index, friction: Tensor) -> None:
+        """Overrule the sliding friction (N, geoms) wherever it is finite. Of two such, the lower holds."""
+
     def changed(self, envs: Index, moved: bool) -> None:
         """Forget what was derived for some envs. `moved` is False if poses and velocities still hold."""
 
     def refresh_constants(self, envs: Index) -> None:
-        """Recompute what MuJoCo derives from masses and inertias."""
+        """Recompute what MuJoCo derives from masses and inertias, before it is next needed."""
 
-    def step(self, substeps: int, contacts: ContactRows) -> None:
-        """Advance by at most MAX_SUBSTEPS, and replace `contacts` by those of these substeps."""
+    def step(self, substeps: int, contacts: ContactRows, sampling: Sampling) -> None:
+        """Advance by at most MAX_SUBSTEPS, replace `contacts` by those of these substeps, and sample them.
 
-    def take_faults(self) -> tuple[Tensor | None, bool]:
-        """Since the last call: the mask (B,) of envs that diverged, or None; whether the solver ran out of room."""
+        An env that diverges is left in a finite state.
+        """
 
     def reset(self, envs: Index) -> None:
         """Put the state of some envs back at keyframe 0."""
@@ -68,3 +85,9 @@ class Backend(Protocol):
 
     def jacobian(self, frame: int) -> Tensor:
         """The matrix (B, 6, nv) that takes `qvel` to the velocity of one of the `frames`."""
+
+    def record_loads(self, bodies: Tensor, loads: Tensor) -> None:
+        """From now on, have `step` write its last substep's `loads` (B, K, LOAD_WIDTH) on `bodies` (K,) int32."""
+
+    def recompute_loads(self, env_ids: Tensor) -> None:
+        """Write the loads of some envs' present state."""

@@ -2,6 +2,7 @@
 
 import torch
 import warp as wp
+from torch import Tensor
 
 from embodichain.utils.kernels import Records
 from embodichain.utils.tensors import Index, fill
@@ -53,3 +54,20 @@ class ContactRows:
         """Drop the rows of some envs."""
         fill(self.bounds, envs)
         fill(self.lost, envs)
+
+    def last_substep(self) -> dict[str, Tensor]:
+        """For a snapshot: that substep's rows as bytes, from the first on; how many they are; and how many were lost."""
+        first, end = self.bounds[:, self.substeps - 1].long(), self.bounds[:, self.substeps]
+        steps = torch.arange(max(int((end - first).max()), 1), device=first.device)
+        rows = self.rows.bytes.take_along_dim((first[:, None] + steps).clamp(max=self.capacity - 1)[..., None], 1)
+        is_used = (steps < (end - first)[:, None])[..., None]
+        return {"rows": rows * is_used, "row_count": end - first, "lost_rows": self.lost[:, self.substeps - 1]}
+
+    def restore_last_substep(self, saved: dict[str, Tensor], envs: Tensor) -> None:
+        """Write back some envs' entries of `last_substep`."""
+        if (width := saved["rows"].shape[1]) > self.capacity:
+            self.grow(width)
+        self.clear(envs)
+        self.rows.bytes[envs, :width] = saved["rows"]
+        self.bounds[envs, self.substeps] = saved["row_count"].int()
+        self.lost[envs, self.substeps - 1] = saved["lost_rows"]

@@ -105,7 +105,7 @@ class LiveState:
             gather = world.launchers[self] = Launcher(
                 _gather[backend.state("qpos").dtype],
                 world.device,
-                changed_at=world.changed_at,
+                changed_at=torch.from_numpy(world.changed_at) if self.pose.is_cpu else self._always_changed(),
                 all_qpos=backend.state("qpos"),
                 all_qvel=backend.state("qvel"),
                 all_forces=backend.applied_forces(),
@@ -117,3 +117,7 @@ class LiveState:
             gather.bind(poses=poses[:, self._root], velocities=velocities[:, self._root])
         gather(world.num_envs, seen=self.revision)
         self.revision = world.revision
+
+    def _always_changed(self) -> torch.Tensor:
+        """A GPU gathers every env sooner than the host could say which ones."""
+        return torch.full((len(self.pose),), 2**62, dtype=torch.int64, device=self.pose.device)

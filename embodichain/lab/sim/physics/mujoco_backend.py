@@ -8,10 +8,12 @@ import torch
 from torch import Tensor
 
 from embodichain.lab.sim.physics import mujoco_callbacks as callbacks
-from embodichain.lab.sim.physics.backend import STATE_FIELDS
+from embodichain.lab.sim.physics.backend import STATE_FIELDS, Sampling
 from embodichain.lab.sim.physics.contact_rows import ContactRows
 from embodichain.lab.sim.physics.mujoco_callbacks import ACCELERATION, ACTUATION, FRAMES, STALE
 from embodichain.lab.sim.physics.mujoco_native import NativeBatch
+from embodichain.lab.sim.scene import Scene
+from embodichain.lab.sim.scene.friction import friction_parameters
 from embodichain.utils.tensors import ALL, Index, host_rows
 
 _STATE_NAMES = {"qacc_warmstart": "warmstart", "plugin_state": "plugin"}
@@ -20,7 +22,8 @@ _STATE_NAMES = {"qacc_warmstart": "warmstart", "plugin_state": "plugin"}
 class MujocoBackend:
     """A `Backend` in which an env is one row of state; threads, not envs, own the MjData."""
 
-    def __init__(self, model: mujoco.MjModel, geom_actors: np.ndarray, num_envs: int, threads: int) -> None:
+    def __init__(self, scene: Scene, faults: Tensor, threads: int) -> None:
+        model, num_envs = scene.physics_model, len(faults)
         self._model = model
         self._batch = NativeBatch(model, num_envs, threads)
         self._states = self._batch.states()
@@ -33,13 +36,13 @@ class MujocoBackend:
 
         frame_count = model.nbody + model.nsite
         self._arrays = {
-            "geom_actor": geom_actors,
+            "geom_actor": scene.geom_actors(model),
             "frame_body": np.r_[: model.nbody, model.site_bodyid].astype(np.int32),
             "geom_body": model.geom_bodyid.astype(np.int32),
             "body_root": model.body_rootid.astype(np.int32),
             "progress": np.zeros(num_envs, np.int32),
             "wanted_rows": np.zeros(num_envs, np.int32),
-            "faults": np.zeros(num_envs, np.uint8),
+            "faults": faults.numpy(),
             "stages": np.zeros(num_envs, np.uint8),
             "poses": np.zeros((num_envs, frame_count, 7), np.float32),
             "velocities": np.zeros((num_envs, frame_count, 6), np.float32),
@@ -67,6 +70,10 @@ class MujocoBackend:
                 self._parameters[name] = torch.from_numpy(self._batch.expand(name, getattr(self._model, name)))
         return self._parameters[name]
 
+    def set_friction(self, envs: Index, friction: Tensor) -> None:
+        for name, values in friction_parameters(self._model, friction.numpy()).items():
+            self.parameter(name).numpy()[host_rows(envs)] = values
+
     def changed(self, envs: Index, moved: bool) -> None:
         stages, rows = self._arrays["stages"], host_rows(envs)
         stages[rows] = STALE if moved else np.minimum(stages[rows], FRAMES)
@@ -75,7 +82,7 @@ class MujocoBackend:
     def refresh_constants(self, envs: Index) -> None:
         self._has_old_constants[host_rows(envs)] = self._any_old_constants = True
 
-    def step(self, substeps: int, contacts: ContactRows) -> None:
+    def step(self, substeps: int, contacts: ContactRows, sampling: Sampling) -> None:
         # What was read after the last call will be read again, and costs less while the env is loaded.
         stage = min(self._stage_read, ACTUATION) if substeps > 1 else STALE
         self._stage_read = self._common_stage = STALE
@@ -91,16 +98,7 @@ class MujocoBackend:
             unfinished = np.flatnonzero(self._arrays["progress"] < substeps).astype(np.int32)
             contacts.grow(int(self._arrays["wanted_rows"].max()) * 5 // 4)
         self._common_stage = stage
-
-    def take_faults(self) -> tuple[Tensor | None, bool]:
-        if not self._job["any_fault"]:
-            return None, False
-        faults = self._arrays["faults"]
-        diverged = faults & callbacks.DIVERGED != 0
-        out_of_memory = bool((faults & callbacks.OUT_OF_MEMORY).any())
-        faults.fill(0)
-        self._set(any_fault=0)
-        return torch.from_numpy(diverged) if diverged.any() else None, out_of_memory
+        sampling.launch()
 
     def reset(self, envs: Index) -> None:
         self._states[host_rows(envs)] = self._start
@@ -127,6 +125,18 @@ class MujocoBackend:
         self._set(jacobian_frame=frame, jacobians=jacobians.ctypes.data)
         self._apply(callbacks.jacobian.address)
         return torch.from_numpy(jacobians)
+
+    def record_loads(self, bodies: Tensor, loads: Tensor) -> None:
+        arrays = {
+            "load_bodies": bodies.numpy(),
+            "loads": loads.numpy(),
+            "old_qvel": np.zeros((len(loads), self._model.nv)),
+        }
+        self._arrays |= arrays
+        self._set(load_count=len(bodies), **{name: array.ctypes.data for name, array in arrays.items()})
+
+    def recompute_loads(self, env_ids: Tensor) -> None:
+        self._apply(callbacks.loads.address, host_rows(env_ids).astype(np.int32))
 
     def _derive(self, stage: int) -> None:
         """Bring the envs that are behind `stage`, and only those, up to it."""

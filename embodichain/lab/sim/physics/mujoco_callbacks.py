@@ -13,21 +13,20 @@ from mujoco import mjtWarning
 from numba import carray, types
 from numba.extending import intrinsic
 
+from embodichain.lab.sim.physics.backend import DIVERGED, LOAD_WIDTH, OUT_OF_MEMORY
 from embodichain.lab.sim.physics.contact_rows import MAX_SUBSTEPS, ContactRow
 from embodichain.lab.sim.physics.mujoco_native import CONTACT, DATA, LIBRARY_PATH, WARNING
 
 # How much of an env's derived state is current. Each stage includes those before it.
 STALE, FRAMES, ACTUATION, ACCELERATION = range(4)
 
-DIVERGED, OUT_OF_MEMORY = 1, 2
-
 ROW = np.dtype(ContactRow.numpy_dtype())  # type: ignore[attr-defined]
 
-_SETTINGS = "substeps stage capacity nbody nsite nv ngeom jacobian_frame needs_full_forward"
-_REPORTS = "any_unfinished any_fault"
+_SETTINGS = "substeps stage capacity nbody nsite nv ngeom jacobian_frame needs_full_forward load_count"
+_REPORTS = "any_unfinished"
 _ADDRESSES = (
     "geom_actor geom_body frame_body body_root rows bounds lost progress wanted_rows faults "
-    "stages poses velocities applied_forces actuator_forces accelerations jacobians"
+    "stages poses velocities applied_forces actuator_forces accelerations jacobians load_bodies loads old_qvel"
 )
 JOB = np.dtype(
     [
@@ -66,6 +65,7 @@ mj_step1, mj_step2, mj_forward = map(_mujoco, ("mj_step1", "mj_step2", "mj_forwa
 mj_kinematics, mj_comPos, mj_comVel = map(_mujoco, ("mj_kinematics", "mj_comPos", "mj_comVel"))
 mj_tendon, mj_transmission = map(_mujoco, ("mj_tendon", "mj_transmission"))
 mj_fwdVelocity, mj_fwdActuation = map(_mujoco, ("mj_fwdVelocity", "mj_fwdActuation"))
+mj_rnePostConstraint = _mujoco("mj_rnePostConstraint")
 mj_contactForce = _mujoco("mj_contactForce", types.intc, _POINTER)
 mj_jac = _mujoco("mj_jac", _POINTER, _POINTER, _POINTER, types.intc)
 
@@ -194,6 +194,28 @@ def _copy_dofs(source: int, target: int, job: Any, env: int) -> None:
 
 
 @_inlined
+def _copy_loads(m: Any, d: Any, job: Any, env: int) -> None:
+    mj_rnePostConstraint(m, d)
+    data, loads = carray(d, 1)[0], _of_env(job.loads, env, (job.load_count, LOAD_WIDTH), np.float32)
+    for slot, body in enumerate(carray(_pointer(job.load_bodies), job.load_count, np.int32)):
+        centre = _doubles(data.subtree_com, job.nbody, 3)[carray(_pointer(job.body_root), job.nbody, np.int32)[body]]
+        for part, address in enumerate((data.cacc, data.cvel, data.cfrc_int)):
+            for axis in range(6):
+                loads[slot, 6 * part + axis] = _doubles(address, job.nbody, 6)[body, axis]
+        for axis in range(3):
+            loads[slot, 18 + axis] = _doubles(data.xpos, job.nbody, 3)[body, axis] - centre[axis]
+        for axis in range(4):
+            loads[slot, 21 + axis] = _doubles(data.xquat, job.nbody, 4)[body, (axis + 1) % 4]
+
+
+@_inlined
+def _swap_velocities(data: Any, job: Any, env: int, both_ways: bool) -> None:
+    own, kept = _doubles(data.qvel, 1, job.nv)[0], _of_env(job.old_qvel, env, (job.nv,), np.float64)
+    for dof in range(job.nv):
+        own[dof], kept[dof] = kept[dof] if both_ways else own[dof], own[dof]
+
+
+@_inlined
 def _derive(m: Any, d: Any, job: Any, env: int) -> None:
     """Compute and copy out what `job.stage` covers, at the env's present state."""
     data, stage = carray(d, 1)[0], job.stage
@@ -233,14 +255,20 @@ def step(m: Any, d: Any, env: int, argument: Any) -> None:
             _of_env(job.wanted_rows, env, (1,), np.int32)[0] = end + data.ncon * (job.substeps - substep)
             job.any_unfinished = 1
             return
+        wants_loads = job.load_count > 0 and substep == job.substeps - 1
+        if wants_loads:
+            _swap_velocities(data, job, env, False)
         mj_step2(m, d)
+        if wants_loads:  # All else that they rest on is still as it was before the integration.
+            _swap_velocities(data, job, env, True)
+            _copy_loads(m, d, job, env)
+            _swap_velocities(data, job, env, True)
         faults = _faults(data, job)
         bounds[substep + 1] = end if faults == DIVERGED else _copy_contacts(m, d, job, rows, end)
         lost[substep] = faults == OUT_OF_MEMORY  # MuJoCo does not say how many.
         progress[0] = substep + 1
         if faults:
             _of_env(job.faults, env, (1,), np.uint8)[0] |= faults
-            job.any_fault = 1
     _copy_dofs(data.qfrc_actuator, job.applied_forces, job, env)
     _derive(m, d, job, env)
 
@@ -251,6 +279,15 @@ def derive(m: Any, d: Any, env: int, argument: Any) -> None:
     job = carray(argument, 1)[0]
     _watch_warnings(carray(d, 1)[0], job)
     _derive(m, d, job, env)
+
+
+@numba.cfunc(_CALLBACK, cache=True)
+def loads(m: Any, d: Any, env: int, argument: Any) -> None:
+    """Write the loads of the env's present state."""
+    job = carray(argument, 1)[0]
+    _watch_warnings(carray(d, 1)[0], job)
+    mj_forward(m, d)
+    _copy_loads(m, d, job, env)
 
 
 @numba.cfunc(_CALLBACK, cache=True)

@@ -67,7 +67,7 @@ def _only(name: str, fields: str) -> Any:
     return np.dtype({"names": names, "formats": formats, "offsets": offsets, "itemsize": struct.itemsize})
 
 
-_ARRAYS = "xpos xquat site_xpos site_xquat subtree_com cvel qfrc_actuator qacc"
+_ARRAYS = "xpos xquat site_xpos site_xquat subtree_com cvel cacc cfrc_int qfrc_actuator qvel qacc"
 DATA = _only("mjData", f"ncon contact warning {_ARRAYS}")
 CONTACT = _only("mjContact", "dist pos frame surfacevel geom")
 WARNING = _struct("mjWarningStat")

@@ -4,40 +4,46 @@ import warnings
 from typing import Any
 
 import mujoco
+import numpy as np
 import torch
 from torch import Tensor
 
 from embodichain.lab.sim.cfg import SimulationManagerCfg
-from embodichain.lab.sim.physics.backend import STATE_FIELDS, Backend
+from embodichain.lab.sim.physics.backend import LOAD_WIDTH, STATE_FIELDS, Backend, Sampling
 from embodichain.lab.sim.physics.contact_rows import ContactRows
-from embodichain.lab.sim.physics.mujoco_backend import MujocoBackend
+from embodichain.lab.sim.physics.engines import check_scene, checked_engine, make_backend
 from embodichain.lab.sim.physics.pose_kernels import check_poses, place_free_body, spin_free_body
 from embodichain.lab.sim.scene import Part, Scene
-from embodichain.lab.sim.scene.friction import friction_parameters
 from embodichain.lab.sim.scene.surprises import surprises
 from embodichain.utils.cores import usable_cores
 from embodichain.utils.kernels import Launchers
-from embodichain.utils.tensors import ALL, Index, fill, put, refuse_unless, upload
+from embodichain.utils.tensors import ALL, Index, host_rows, known_ids, put, refuse_unless, upload
 
 
 class World:
     """Owns the backend, and builds it anew, with the state carried over, once the scene has grown."""
 
     def __init__(self, cfg: SimulationManagerCfg) -> None:
-        self.device = _checked_device(cfg)
+        self.device, self.engine = checked_engine(cfg)
         self.num_envs = cfg.num_envs
         self.threads = min(cfg.num_threads or usable_cores(), cfg.num_envs)
         self.scene = Scene(cfg, [])
         self.contacts = ContactRows(cfg.num_envs, self.device)
         self.revision = 0
         """Rises with every change of the world, so that a reader can tell when to recompute."""
-        self.changed_at = torch.zeros(cfg.num_envs, dtype=torch.int64, device=self.device)
+        self.changed_at = np.zeros(cfg.num_envs, np.int64)
         """For each env, the revision at which it last moved."""
+        self.faults = torch.zeros(cfg.num_envs, dtype=torch.uint8, device=self.device)
+        """For each env, the bits that `backend.py` names."""
+        self._load_bodies: list[int] = []
+        self.recorded_loads = torch.zeros(cfg.num_envs, 0, LOAD_WIDTH, dtype=torch.float32, device=self.device)
+        self.has_loads = np.zeros(cfg.num_envs, bool)
         self._built: tuple[Scene, Backend] | None = None
-        self._parameter_names: set[str] = set()
-        self._friction: Tensor | None = None
+        self.varied_parameters: set[str] = set()
+        self.friction: Tensor | None = None
+        """(B, actors), as `Scene.actor_friction`, once one has been set."""
         self._nominal: tuple[Scene | None, dict[str, Tensor]] = None, {}
-        self._moved_fixed_bodies: set[int] = set()
+        self.moved_fixed_bodies: set[int] = set()
         self.launchers = Launchers(self.device)
         """Launches that are bound to the backend's memory, and are dropped with it."""
         self._all_envs = torch.arange(cfg.num_envs, device=self.device)
@@ -58,6 +64,7 @@ class World:
     def add(self, part: Part) -> None:
         """Append a part to the scene."""
         scene = Scene(self.scene.cfg, [*self.scene.parts, part], self.scene.shifts_mass)
+        check_scene(self.engine, scene)
         for message in surprises(scene):
             warnings.warn(message, stacklevel=4)
         self.scene = scene
@@ -68,25 +75,43 @@ class World:
         self._built = None
         self.launchers.clear()
 
-    def step(self, substeps: int) -> None:
+    def step(self, substeps: int, sampling: Sampling) -> None:
         """Advance by at most MAX_SUBSTEPS."""
         backend = self.backend
         self._note_move(ALL)
         self.contacts.serial += 1
         self.contacts.substeps = substeps
-        backend.step(substeps, self.contacts)
+        backend.step(substeps, self.contacts, sampling)
+        self.has_loads[:] = True
+
+    def watch_loads(self, body: int) -> None:
+        """Make `loads` work for a body."""
+        if body not in self._load_bodies:
+            self._load_bodies.append(body)
+            with torch.inference_mode(False):
+                self.recorded_loads = self.recorded_loads.new_zeros(self.num_envs, len(self._load_bodies), LOAD_WIDTH)
+            self._record_loads(self.backend)
+            self.has_loads[:] = False
+
+    def loads(self, body: int) -> Tensor:
+        """A body's load (B, LOAD_WIDTH) in the substep just taken; or now, in an env that was since moved."""
+        backend = self.backend
+        if len(behind := np.flatnonzero(~self.has_loads)):
+            backend.recompute_loads(known_ids(behind, self.num_envs, self.device))
+            self.has_loads[:] = True
+        return self.recorded_loads[:, self._load_bodies.index(body)]
 
     def reset(self, envs: Index) -> None:
         """Restore the initial state of some envs. Masses, frictions and gains stay as they were set."""
         self.backend.reset(envs)
         self.contacts.clear(envs)
-        for body in self._moved_fixed_bodies:
+        for body in self.moved_fixed_bodies:
             self.restore_fixed_body(body, envs)
         self._note_move(envs)
 
     def restore_fixed_body(self, body: int, envs: Index) -> None:
         """Undo `set_pose` on a fixed body, whose pose is no part of the state."""
-        if body in self._moved_fixed_bodies:
+        if body in self.moved_fixed_bodies:
             self._place_fixed(body, envs, self.nominal("body_pos")[body], self.nominal("body_quat")[body])
 
     def write(self, name: str, envs: Index, columns: Index, values: Tensor, moved: bool = True) -> None:
@@ -96,12 +121,12 @@ class World:
 
     def parameter(self, name: str) -> Tensor:
         """A per-env field (B, ...) of bodies or actuators. Call `changed` after a write."""
-        self._parameter_names.add(name)
+        self.varied_parameters.add(name)
         return self.backend.parameter(name)
 
     def read_parameter(self, name: str) -> Tensor:
         """The values of `parameter`, without the cost of giving each env its own."""
-        if name in self._parameter_names:
+        if name in self.varied_parameters:
             return self.backend.parameter(name)
         return self.nominal(name).expand(self.num_envs, *self.nominal(name).shape)
 
@@ -117,7 +142,8 @@ class World:
 
     def redraw(self, envs: Index) -> None:
         """Note that some envs look different."""
-        self._note_move(envs)
+        self.revision += 1
+        self.changed_at[host_rows(envs)] = self.revision
 
     def changed(self, envs: Index, moved: bool = True) -> None:
         """Note a write to some envs. `moved` is False if poses and velocities still hold."""
@@ -142,7 +168,7 @@ class World:
                 for name, values in (("mocap_pos", position), ("mocap_quat", quat)):
                     self.backend.state(name)[envs, mocap] = values.to(self.backend.state(name))
             else:
-                self._moved_fixed_bodies.add(body)
+                self.moved_fixed_bodies.add(body)
                 self._place_fixed(body, envs, position, quat)
         self.changed(envs)
 
@@ -185,16 +211,18 @@ class World:
     def set_friction(self, bodies: Index, envs: Index, friction: Tensor) -> None:
         """Set the sliding friction (N, bodies) of all the geoms of some bodies."""
         backend = self.backend
-        if self._friction is None:
-            with torch.inference_mode(False):
-                self._friction = self.scene.actor_friction().to(self.device).repeat(self.num_envs, 1)
-        put(self._friction, envs, bodies, friction.double())
+        if self.friction is None:
+            self.friction = self._configured_friction()
+        put(self.friction, envs, bodies, friction.double())
         self._apply_friction(backend, envs)
         self.changed(envs, moved=False)
 
     def _note_move(self, envs: Index) -> None:
-        self.revision += 1
-        fill(self.changed_at, envs, self.revision)
+        self.redraw(envs)
+        self.has_loads[host_rows(envs)] = False
+
+    def _record_loads(self, backend: Backend) -> None:
+        backend.record_loads(upload(self._load_bodies, self.device, torch.int32), self.recorded_loads)
 
     def _on_free_body(self, kernel: dict[torch.dtype, Any], body: int, envs: Index, **values: Tensor) -> None:
         qpos, qvel = self.backend.state("qpos"), self.backend.state("qvel")
@@ -208,29 +236,29 @@ class World:
             self.parameter(name)[envs, body] = values.to(self.parameter(name))
 
     def _apply_friction(self, backend: Backend, envs: Index) -> None:
-        assert self._friction is not None
-        geom_friction = self._friction[envs][:, self.nominal("geom_actors")]
-        for name, values in friction_parameters(self.nominal, geom_friction).items():
-            backend.parameter(name)[envs] = values.to(backend.parameter(name))
+        assert self.friction is not None
+        backend.set_friction(envs, self.friction[envs][:, self.nominal("geom_actors")])
+
+    def _configured_friction(self) -> Tensor:
+        with torch.inference_mode(False):
+            return upload(self.scene.actor_friction(), self.device).repeat(self.num_envs, 1)
 
     def _build(self) -> Backend:
-        geom_actors = self.scene.geom_actors(self.model)
-        new = MujocoBackend(self.model, geom_actors, self.num_envs, self.threads)
+        new = make_backend(self.engine, self.scene, self.faults, self.threads)
+        if self._load_bodies:
+            self._record_loads(new)
         if self._built is not None:
             old = self._built[1]
             for name in STATE_FIELDS:
                 _copy_into_start(new.state(name), old.state(name))
             _copy_into_start(new.applied_forces(), old.applied_forces())
-            for name in self._parameter_names:
+            for name in self.varied_parameters:
                 _copy_into_start(new.parameter(name), old.parameter(name))
-            if self._parameter_names & {"body_mass", "body_ipos"}:
+            if self.varied_parameters & {"body_mass", "body_ipos"}:
                 new.refresh_constants(ALL)
-        if self._friction is not None:
-            known, self._friction = (
-                self._friction,
-                self.scene.actor_friction().to(self.device).repeat(self.num_envs, 1),
-            )
-            _copy_into_start(self._friction, known[:, :-1])
+        if self.friction is not None:
+            known, self.friction = self.friction, self._configured_friction()
+            _copy_into_start(self.friction, known[:, :-1])
             self._apply_friction(new, ALL)
         self._built = self.scene, new
         self.launchers.clear()
@@ -239,16 +267,3 @@ class World:
 
 def _copy_into_start(larger: Tensor, smaller: Tensor) -> None:
     larger[tuple(slice(size) for size in smaller.shape)] = smaller
-
-
-def _checked_device(cfg: SimulationManagerCfg) -> torch.device:
-    try:
-        device = torch.device(cfg.device)
-    except RuntimeError as error:
-        raise ValueError(f"device={cfg.device!r} is not a torch device: {error}") from None
-    if device.type != "cpu" or cfg.backend not in ("auto", "mujoco"):
-        raise NotImplementedError(
-            f"device={cfg.device!r} with backend={cfg.backend!r} is not available: "
-            'this version has the "mujoco" backend only, on device="cpu"'
-        )
-    return torch.device("cpu")

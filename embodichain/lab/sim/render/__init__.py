@@ -3,6 +3,7 @@
 from embodichain.lab.sim.render.geometry import check_drawable
 from embodichain.lab.sim.render.lights import light_names
 from embodichain.lab.sim.render.range_finder import RangeFinder
-from embodichain.lab.sim.render.renderer import IMAGE_LAYOUT, Renderer, Views
+from embodichain.lab.sim.render.renderer import Renderer
+from embodichain.lab.sim.render.views import IMAGE_LAYOUT, Views
 
 __all__ = ["IMAGE_LAYOUT", "RangeFinder", "Renderer", "Views", "check_drawable", "light_names"]

@@ -140,10 +140,11 @@ def load_geometry(model: mujoco.MjModel, mask_ids: np.ndarray, device: torch.dev
 
 def visible_geoms(model: mujoco.MjModel) -> list[int]:
     """The geoms that are seen, in the order of `Geometry.shapes`."""
-    return [i for i in range(model.ngeom) if model.geom_group[i] < _VISIBLE_GROUPS and _rgba(model, i)[3] > 0]
+    return [i for i in range(model.ngeom) if model.geom_group[i] < _VISIBLE_GROUPS and rgba_of(model, i)[3] > 0]
 
 
-def _rgba(model: mujoco.MjModel, geom: int) -> np.ndarray:
+def rgba_of(model: mujoco.MjModel, geom: int) -> np.ndarray:
+    """A geom's colour: its own, or its material's."""
     own, material = model.geom_rgba[geom], model.geom_matid[geom]
     return model.mat_rgba[material] if material >= 0 and np.array_equal(own, _DEFAULT_RGBA) else own
 
@@ -171,7 +172,7 @@ def _shape(model: mujoco.MjModel, geom: int, root: int) -> dict[str, Any]:
         "kind": kind,
         "root": root,
         "body": model.geom_bodyid[geom],
-        "casts_shadow": model.geom_castshadow[geom] and kind != PLANE and _rgba(model, geom)[3] > 0.5,
+        "casts_shadow": model.geom_castshadow[geom] and kind != PLANE and rgba_of(model, geom)[3] > 0.5,
     }
 
 
@@ -181,7 +182,7 @@ def _grid(model: mujoco.MjModel, geom: int) -> tuple[int, ...]:
 
 
 def _surface(model: mujoco.MjModel, geom: int, atlas: Atlas) -> dict[str, Any]:
-    *colour, alpha = _rgba(model, geom)
+    *colour, alpha = rgba_of(model, geom)
     surface = {"colour": colour, "alpha": alpha, "specular": 0.5, "shininess": 64}
     if (index := model.geom_matid[geom]) < 0:
         return surface

@@ -13,6 +13,9 @@ _FLAGS = (
 FAST_MATH = {"enable_backward": False, "optimization_level": 3, "cpu_compiler_flags": _FLAGS}
 """Options for a module of kernels. Minima become vector instructions only without NaNs, which `Renderer` keeps out."""
 
+stage = wp.func(inline=False)
+"""Decorates a kernel's large steps. With all of them inlined, CUDA's compiler does not finish."""
+
 LANES = 4
 
 NOT_NEGATIVE = 2**31 - 1

@@ -1,43 +1,32 @@
 """The kernel that draws images on the CPU. A launch takes bands of images in turn, in memory of its own."""
 
-from typing import Any
-
 import warp as wp
 
 from embodichain.lab.sim.render.fragments import Fragments
 from embodichain.lab.sim.render.geometry import Geometry
-from embodichain.lab.sim.render.lanes import FAST_MATH, LANES, NOT_NEGATIVE, Vectors
-from embodichain.lab.sim.render.shading import face_normal, paint
-from embodichain.lab.sim.render.view import View, place_scene
+from embodichain.lab.sim.render.lanes import FAST_MATH, LANES, NOT_NEGATIVE, Vectors, stage
+from embodichain.lab.sim.render.outputs import (
+    SUBSAMPLES,
+    Images,
+    Projection,
+    packed_colours,
+    sample_offset,
+    write_surface,
+)
+from embodichain.lab.sim.render.shading import paint
+from embodichain.lab.sim.render.view import View, normalized_pose, place_scene
 from embodichain.lab.sim.render.visibility import Hits, Patch, Raster, find_hits, ray_of
 
 wp.set_module_options(FAST_MATH)
 
-_SUBSAMPLES = 4
-_OPAQUE = -(1 << 24)  # An alpha byte of 255.
 
-_Projection: Any = wp.types.matrix((2, 4), float)
-
-
-@wp.struct
-class Images:
-    """Each is (B, H, W), or empty if it is not wanted."""
-
-    color: wp.array3d[int]  # A pixel's four bytes, red first.
-    depth: wp.array3d[float]
-    mask: wp.array3d[int]
-    normal: wp.array3d[wp.vec3]
-    position: wp.array3d[wp.vec3]
-    disparity: wp.array3d[float]
-
-
-@wp.func
+@stage
 def _write_geometry(
     geometry: Geometry,
     view: View,
     raster: Raster,
     camera: wp.transform,
-    other_eye: _Projection,
+    other_eye: Projection,
     hits: Hits,
     images: Images,
     env: int,
@@ -46,6 +35,7 @@ def _write_geometry(
     width: int,
 ) -> None:
     to_arena = wp.quat_to_matrix(wp.transform_get_rotation(camera))
+    eye = wp.transform_get_translation(camera)
     needs_ray = images.normal.shape[0] + images.position.shape[0] + images.disparity.shape[0] > 0
     for row in range(rows):
         distances, geoms, at = hits.distances[row], hits.geoms[row], first_row + row
@@ -63,27 +53,16 @@ def _write_geometry(
                 column += 1
         column = wp.int32(0)
         while column < wp.where(needs_ray, width, 0):
-            normal, position, disparity = wp.vec3(), wp.vec3(), 0.0
-            if geoms[column] >= 0.0:
-                point = ray_of(raster, row, column) * distances[column]
-                position = wp.transform_get_translation(camera) + to_arena * point
-                if images.normal.shape[0] > 0:
-                    normal = to_arena * face_normal(
-                        geometry, view, int(geoms[column]), hits.triangles[row, column], point
-                    )
-                seen = other_eye * wp.vec4(point[0], point[1], point[2], 1.0)
-                if seen[1] > 1e-6:
-                    disparity = float(column) + 0.5 - seen[0] / seen[1]
-            if images.normal.shape[0] > 0:
-                images.normal[env, at, column] = normal
-            if images.position.shape[0] > 0:
-                images.position[env, at, column] = position
-            if images.disparity.shape[0] > 0:
-                images.disparity[env, at, column] = disparity
+            point, geom, triangle = (
+                ray_of(raster, row, column) * distances[column],
+                int(geoms[column]),
+                hits.triangles[row, column],
+            )
+            write_surface(geometry, view, eye, to_arena, other_eye, geom, triangle, point, images, env, at, column)
             column += 1
 
 
-@wp.func
+@stage
 def _write_colours(
     canvas: wp.array2d[Vectors], scale: float, image: wp.array2d[int], first_row: int, rows: int
 ) -> None:
@@ -92,21 +71,11 @@ def _write_colours(
         line = image[first_row + row]
         quad = wp.int32(0)
         while quad < canvas.shape[1]:
-            levels = canvas[row, quad] * (255.0 * scale) + Vectors(0.5)
-            packed = wp.vec4i(levels[0]) + wp.vec4i(levels[1]) * 256 + wp.vec4i(levels[2]) * 65536 + wp.vec4i(_OPAQUE)
+            packed = packed_colours(canvas[row, quad], scale)
             for lane in range(LANES):  # Backwards, so that lanes past the row's end are overwritten.
                 last = wp.static(LANES - 1) - lane
                 line[wp.min(quad * LANES + last, width - 1)] = packed[last]
             quad += 1
-
-
-@wp.func
-def _sample_offset(sample: int) -> wp.vec2:
-    """The pixel's centre for sample 0, then a rotated grid, which gives four shades on any edge."""
-    offset = wp.where(sample == 0, wp.vec2(), wp.vec2(0.125, 0.375))
-    for _ in range(1, sample):
-        offset = wp.vec2(-offset[1], offset[0])
-    return offset + wp.vec2(0.5)
 
 
 @wp.kernel
@@ -125,7 +94,7 @@ def draw_bands(
     intrinsics: wp.array[wp.vec4],
     paints: wp.array2d[wp.vec4],
     light_changes: wp.array2d[wp.mat33],
-    other_eyes: wp.array[_Projection],
+    other_eyes: wp.array[Projection],
     width: int,
     clip: wp.vec2,
     shadows: bool,
@@ -135,18 +104,16 @@ def draw_bands(
     """A band is (env, first row, rows). `other_eyes` is described in `Views`."""
     band = bands[wp.tid()]
     env, first_row, rows = band[0], band[1], band[2]
-    camera = wp.transform(
-        wp.transform_get_translation(cameras[env]), wp.normalize(wp.transform_get_rotation(cameras[env]))
-    )
+    camera = normalized_pose(cameras[env])
     to_arena = wp.quat_to_matrix(wp.transform_get_rotation(camera))
     place_scene(geometry, poses[env], camera, paints, light_changes, env, view)
     lens = intrinsics[env]
     focal = wp.vec2(lens[0], lens[1])
     step = wp.cw_div(wp.vec2(1.0), focal)
     has_colour = images.color.shape[0] > 0
-    last_sample = wp.where(has_colour and antialias, _SUBSAMPLES, 0)
+    last_sample = wp.where(has_colour and antialias, SUBSAMPLES, 0)
     for sample in range(last_sample + 1):
-        corner = _sample_offset(sample) + wp.vec2(-lens[2], float(first_row) - lens[3])
+        corner = sample_offset(sample) + wp.vec2(-lens[2], float(first_row) - lens[3])
         raster = Raster(wp.cw_mul(corner, step), step, focal, clip[0], clip[1])
         # With translucent geoms, a first layer paints what is behind them.
         for layer in range(wp.where(has_colour and geometry.has_translucent, 0, 1), 2):
@@ -160,7 +127,7 @@ def draw_bands(
                 if layer == 0 or not (is_solid and geometry.has_translucent):
                     paint(geometry, view, raster, hits, patch, to_arena, shadows, quads, canvas)
         if sample == 0:
-            other_eye = _Projection()
+            other_eye = Projection()
             if other_eyes.shape[0] > 0:
                 other_eye = other_eyes[env]
             _write_geometry(geometry, view, raster, camera, other_eye, hits, images, env, first_row, rows, width)

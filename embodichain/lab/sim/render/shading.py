@@ -14,6 +14,7 @@ from embodichain.lab.sim.render.lanes import (
     saturated,
     scaled,
     spread,
+    stage,
     turned,
 )
 from embodichain.lab.sim.render.lighting import is_lit_evenly, light_up
@@ -39,13 +40,13 @@ def face_normal(geometry: Geometry, view: View, geom: int, triangle: int, point:
 
 
 @wp.func
-def _interpolate(geometry: Geometry, hits: Hits, quads: Fragments, count: int, has_uvs: bool) -> None:
+def _interpolate(geometry: Geometry, triangles: wp.array2d[int], quads: Fragments, count: int, has_uvs: bool) -> None:
     """Fill `own_normal`, not yet of unit length, and `texture_point`, from the corners of each pixel's triangle."""
     k, pixels = wp.int32(0), wp.int32(0)
     while k < count:
         place = quads.place[k]
         for own in range(LANES):
-            quads.pixel[pixels & NOT_NEGATIVE] = wp.vec3i(k, own, hits.triangles[place[0], place[1] * LANES + own])
+            quads.pixel[pixels & NOT_NEGATIVE] = wp.vec3i(k, own, triangles[place[0], place[1] * LANES + own])
             pixels += int(quads.share[k][own] > 0.0)
         k += 1
     index = wp.int32(0)
@@ -80,10 +81,18 @@ def _interpolate(geometry: Geometry, hits: Hits, quads: Fragments, count: int, h
             quads.density[k] = wp.sqrt(uv_area / wp.max(wp.length(face), 1e-20))
 
 
-@wp.func
-def _paint_geom(
-    geometry: Geometry, view: View, hits: Hits, geom: int, quads: Fragments, count: int, pixel: float, shadows: bool
+@stage
+def paint_geom(
+    geometry: Geometry,
+    view: View,
+    triangles: wp.array2d[int],
+    geom: int,
+    quads: Fragments,
+    count: int,
+    pixel: float,
+    shadows: bool,
 ) -> None:
+    """Fill `colour` from `place`, `share` and `point`. `triangles` has what each pixel hit of a mesh."""
     shape = geometry.shapes[geom]
     surface = geometry.surfaces[geom]
     surface.colour = view.colours[geom]
@@ -100,7 +109,7 @@ def _paint_geom(
             quads.own_normal[k] = primitive_normals(shape.kind, shape.size, quads.own_point[k])
             k += 1
     else:
-        _interpolate(geometry, hits, quads, count, surface.mapping == FROM_CORNERS)
+        _interpolate(geometry, triangles, quads, count, surface.mapping == FROM_CORNERS)
         k = wp.int32(0)
         while k < count:
             quads.own_normal[k] = normalized(quads.own_normal[k])
@@ -139,7 +148,7 @@ def _collect(hits: Hits, patch: Patch, start: wp.vec2i, places: wp.array[wp.vec2
     return count, wp.vec2i(row, first)
 
 
-@wp.func
+@stage
 def paint(
     geometry: Geometry,
     view: View,
@@ -171,7 +180,7 @@ def paint(
         if patch.geom < 0:
             paint_sky(geometry, to_arena, quads, count, pixel * raster.far)
         else:
-            _paint_geom(geometry, view, hits, patch.geom, quads, count, pixel, shadows)
+            paint_geom(geometry, view, hits.triangles, patch.geom, quads, count, pixel, shadows)
         k = wp.int32(0)
         while k < count:
             place = quads.place[k]

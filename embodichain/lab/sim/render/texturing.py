@@ -16,6 +16,7 @@ from embodichain.lab.sim.render.lanes import (
     lane_of,
     largest,
     spread,
+    stage,
     turned,
 )
 from embodichain.lab.sim.render.textures import Texture, bilinear, level_for, lookup_in
@@ -136,7 +137,7 @@ def apply_texture(
     _multiply(geometry, surface.texture, quads, count)
 
 
-@wp.func
+@stage
 def paint_sky(geometry: Geometry, to_arena: wp.mat33, quads: Fragments, count: int, pixel: float) -> None:
     """Fill `colour` with the sky. `pixel` is a pixel's width at `point`. MuJoCo's sky boxes have their Y up."""
     to_box = wp.matrix_from_rows(to_arena[0], to_arena[2], -to_arena[1])

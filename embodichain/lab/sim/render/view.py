@@ -6,7 +6,18 @@ That frame has optical axes: X right, Y down, Z forward. A pixel's ray has a Z o
 import warp as wp
 
 from embodichain.lab.sim.render.geometry import Geometry, Shape
-from embodichain.lab.sim.render.lanes import LANES, Vectors, dots, if_less, lane_of, largest, scaled, spread, turned
+from embodichain.lab.sim.render.lanes import (
+    LANES,
+    Vectors,
+    dots,
+    if_less,
+    lane_of,
+    largest,
+    scaled,
+    spread,
+    stage,
+    turned,
+)
 from embodichain.lab.sim.render.lights import Light, in_view
 from embodichain.lab.sim.render.primitives import box_span, primitive_distances
 from embodichain.lab.sim.render.triangles import Pending, mesh_distance
@@ -34,6 +45,11 @@ class View:
 
 
 @wp.func
+def normalized_pose(pose: wp.transform) -> wp.transform:
+    return wp.transform(wp.transform_get_translation(pose), wp.normalize(wp.transform_get_rotation(pose)))
+
+
+@wp.func
 def placement_of(shape: Shape, body: wp.transform, camera: wp.transform) -> Placement:
     """From the arena-frame poses of a geom's body and of a camera, or of any other sensor."""
     # The difference of the positions first, so that nothing is lost far from the arena's origin.
@@ -54,7 +70,7 @@ def may_meet(bounds: wp.vec4, origins: Vectors, directions: Vectors, fars: wp.ve
     return largest(wp.min(wp.vec4(bounds[3]) - dots(gaps, gaps), fars)) >= 0.0
 
 
-@wp.func
+@stage
 def place_scene(
     geometry: Geometry,
     poses: wp.array[wp.transform],

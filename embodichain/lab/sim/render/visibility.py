@@ -7,7 +7,17 @@ few pixels that each does better with a ray of its own. Near boxes come first, a
 import warp as wp
 
 from embodichain.lab.sim.render.geometry import PLANE, Geometry, Shape
-from embodichain.lab.sim.render.lanes import LANES, Vectors, along, if_less, largest, spread, square_roots, turned
+from embodichain.lab.sim.render.lanes import (
+    LANES,
+    Vectors,
+    along,
+    if_less,
+    largest,
+    spread,
+    square_roots,
+    stage,
+    turned,
+)
 from embodichain.lab.sim.render.primitives import primitive_distances
 from embodichain.lab.sim.render.triangles import facets_from, mesh_distance, nearest_facet
 from embodichain.lab.sim.render.view import Placement, View
@@ -229,7 +239,7 @@ def _draw_subtree(
             column += 1
 
 
-@wp.func
+@stage
 def find_hits(
     geometry: Geometry,
     view: View,

@@ -6,7 +6,6 @@ from typing import Any, TypeVar
 
 import mujoco
 import numpy as np
-import torch
 from mujoco import mjtGeom
 
 from embodichain.lab.sim.cfg import SimulationManagerCfg
@@ -100,11 +99,11 @@ class Scene:
         replaced = sum(geom.parent.name == "world" for p in self.parts for geom, _ in floors_of(p.spec, p.model))
         return bool(sum(part.model.body_geomnum[0] for part in self.parts) > replaced * self.cfg.ground)
 
-    def actor_friction(self) -> torch.Tensor:
+    def actor_friction(self) -> np.ndarray:
         """The configured friction of each actor, inf where there is none. The last is UNNAMED_ACTOR's."""
         values = [self.cfg.ground_friction]
         values += [part.friction for part in self.parts for _ in range(1, part.model.nbody)]
-        return torch.tensor([np.inf if value is None else value for value in [*values, None]], dtype=torch.float64)
+        return np.array([np.inf if value is None else value for value in [*values, None]])
 
     def _spec(self) -> mujoco.MjSpec:
         spec = mujoco.MjSpec()
@@ -132,9 +131,6 @@ class Scene:
 
     def _compiled(self, spec: mujoco.MjSpec) -> mujoco.MjModel:
         model = spec.compile()
-        friction = self.actor_friction()[self.geom_actors(model).tolist()]
-        for name, values in friction_parameters(
-            lambda name: torch.tensor(getattr(model, name)), friction[None]
-        ).items():
-            getattr(model, name)[:] = values[0].numpy()
+        for name, values in friction_parameters(model, self.actor_friction()[None, self.geom_actors(model)]).items():
+            getattr(model, name)[:] = values[0]
         return model

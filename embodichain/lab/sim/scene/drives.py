@@ -69,7 +69,7 @@ def effort_limits(model: mujoco.MjModel) -> np.ndarray:
     return np.minimum(limits, [by_actuators.get(joint, np.inf) for joint in range(model.njnt)])
 
 
-def add_drives(spec: mujoco.MjSpec, original: mujoco.MjModel, cfg: JointDrivePropertiesCfg) -> list[str]:
+def add_drives(spec: mujoco.MjSpec, original: mujoco.MjModel, cfg: JointDrivePropertiesCfg, dt: float) -> list[str]:
     """Put drives in place of the actuators of the joints that `cfg` gives a gain. Returns their names."""
     names = [original.joint(joint).name for joint in scalar_joints(original)]
     stiffness, damping, max_effort, armature = (
@@ -79,7 +79,7 @@ def add_drives(spec: mujoco.MjSpec, original: mujoco.MjModel, cfg: JointDrivePro
         if getattr(cfg, gain_name):
             raise ValueError(f"a drive of type {cfg.drive_type!r} takes no {gain_name}")
     chosen = {"position": stiffness, "velocity": damping, "effort": max_effort or names}[cfg.drive_type]
-    if not chosen:
+    if not chosen and (not armature or cfg.replace(armature=None) != type(cfg)()):
         gain_name = "stiffness" if cfg.drive_type == "position" else "damping"
         raise ValueError(f"joint_drive_props needs a {gain_name} for its {cfg.drive_type} drives")
     coupled = _coupled_joints(original)
@@ -109,6 +109,9 @@ def add_drives(spec: mujoco.MjSpec, original: mujoco.MjModel, cfg: JointDrivePro
             drive.ctrllimited, drive.ctrlrange = mjtLimited.mjLIMITED_TRUE, control_range
         if np.isfinite(limit):
             drive.forcelimited, drive.forcerange = mjtLimited.mjLIMITED_TRUE, (-limit, limit)
+            if name not in armature and not joint.armature[0]:
+                # At its limit a drive loses its implicit damping, and would shake a light link apart.
+                spec.joint(name).armature = max(kd * dt + kp * dt**2 - 1 / joint.invweight0[0], 0)
     return driven
 
 

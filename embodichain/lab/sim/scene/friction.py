@@ -5,10 +5,8 @@ should take the other body's friction has next to none, and a friction that the 
 above any file's. That priority falls as the friction rises: of two set frictions, the lower holds.
 """
 
-from collections.abc import Callable
-
 import mujoco
-from torch import Tensor
+import numpy as np
 
 LEAST_FRICTION = 0.005
 """Below this, a pyramidal friction cone is so thin that contacts explode, so they are made frictionless."""
@@ -18,29 +16,25 @@ _PRIORITY_PER_FRICTION = 1e6
 _SLIDING_CONDIM = 3
 
 
-def friction_parameters(nominal: Callable[[str], Tensor], geom_friction: Tensor) -> dict[str, Tensor]:
-    """A model's fields, each (N, ...), for `geom_friction` (N, geoms), which is inf where not set.
-
-    `nominal` gives a field as the model has it.
-    """
-    priority = (_TOP_PRIORITY - geom_friction.clamp(max=100).double() * _PRIORITY_PER_FRICTION).int()
+def friction_parameters(model: mujoco.MjModel, geom_friction: np.ndarray) -> dict[str, np.ndarray]:
+    """The model's fields, each (N, ...), for `geom_friction` (N, geoms), which is inf where not set."""
+    priority = (_TOP_PRIORITY - geom_friction.clip(max=100) * _PRIORITY_PER_FRICTION).astype(np.int32)
     fields = {
-        "geom_friction": _with_sliding(nominal("geom_friction"), geom_friction, 1),
-        "geom_condim": _condim(nominal("geom_condim"), geom_friction),
-        "geom_priority": priority.where(geom_friction.isfinite(), nominal("geom_priority")),
+        "geom_friction": _with_sliding(model.geom_friction, geom_friction, 1),
+        "geom_condim": _condim(model.geom_condim, geom_friction),
+        "geom_priority": np.where(np.isfinite(geom_friction), priority, model.geom_priority),
     }
-    if len(nominal("pair_dim")):  # A file's explicit pairs ignore their geoms' friction.
-        lower = geom_friction[:, nominal("pair_geom1")].minimum(geom_friction[:, nominal("pair_geom2")])
-        fields["pair_friction"] = _with_sliding(nominal("pair_friction"), lower.clamp(min=mujoco.mjMINMU), 2)
-        fields["pair_dim"] = _condim(nominal("pair_dim"), lower)
+    if model.npair:  # A file's explicit pairs ignore their geoms' friction.
+        lower = np.minimum(geom_friction[:, model.pair_geom1], geom_friction[:, model.pair_geom2])
+        fields["pair_friction"] = _with_sliding(model.pair_friction, lower.clip(min=mujoco.mjMINMU), 2)
+        fields["pair_dim"] = _condim(model.pair_dim, lower)
     return fields
 
 
-def _with_sliding(nominal: Tensor, friction: Tensor, columns: int) -> Tensor:
-    values = nominal.repeat(len(friction), 1, 1)
-    values[..., :columns] = friction[..., None].where(friction.isfinite()[..., None], nominal[:, :columns])
-    return values
+def _with_sliding(nominal: np.ndarray, friction: np.ndarray, columns: int) -> np.ndarray:
+    is_set = np.isfinite(friction)[..., None] & (np.arange(nominal.shape[1]) < columns)
+    return np.where(is_set, friction[..., None], nominal)
 
 
-def _condim(condim: Tensor, friction: Tensor) -> Tensor:
-    return condim.clamp(min=_SLIDING_CONDIM).where(friction >= LEAST_FRICTION, 1).where(friction.isfinite(), condim)
+def _condim(condim: np.ndarray, friction: np.ndarray) -> np.ndarray:
+    return np.where(np.isfinite(friction), np.where(friction < LEAST_FRICTION, 1, condim.clip(_SLIDING_CONDIM)), condim)

@@ -42,7 +42,8 @@ def read_mesh(path: Path) -> list[MeshPiece]:
     if path.suffix.lower() not in MESH_SUFFIXES:
         raise ValueError(f"{path} is not a mesh of a known kind: {', '.join(MESH_SUFFIXES)}")
     key = hashlib.sha256(os.fsencode(path.absolute())).hexdigest()
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "embodichain" / f"{key}.npz"
+    folder = os.environ.get("EMBODICHAIN_CACHE") or Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "embodichain")
+    cache = Path(folder).expanduser() / f"{key}.npz"
     if (pieces := _cached(cache)) is not None:
         return pieces
     from embodichain.lab.sim.scene.mesh_import import import_mesh  # Importing trimesh takes longer than a cached load.

@@ -19,7 +19,7 @@ from embodichain.lab.sim.scene.part import Part, configured_pose, start_of
 from embodichain.utils.names import by_name
 
 
-def articulated_part(uid: str, cfg: ArticulationCfg) -> Part:
+def articulated_part(uid: str, cfg: ArticulationCfg, physics_dt: float) -> Part:
     """Load a file, and apply the config's base, drives and initial state."""
     path = existing_file(cfg.fpath)
     try:
@@ -32,7 +32,7 @@ def articulated_part(uid: str, cfg: ArticulationCfg) -> Part:
         }.items():
             _name_the_unnamed(kind, elements)
         repaired = repair_inertias(spec, frees_root=cfg.fixed_base is False)
-        part = _edited_part(uid, spec, cfg, is_urdf)
+        part = _edited_part(uid, spec, cfg, is_urdf, physics_dt)
     except (ValueError, mujoco.FatalError) as error:
         raise ValueError(f"cannot load {uid!r} from {path}: {error}") from None
     if repaired:
@@ -40,7 +40,7 @@ def articulated_part(uid: str, cfg: ArticulationCfg) -> Part:
     return part
 
 
-def _edited_part(uid: str, spec: mujoco.MjSpec, cfg: ArticulationCfg, is_urdf: bool) -> Part:
+def _edited_part(uid: str, spec: mujoco.MjSpec, cfg: ArticulationCfg, is_urdf: bool, physics_dt: float) -> Part:
     _keep_every_frame(spec)
     original = spec.compile()
     authored = mujoco.MjData(original)
@@ -57,7 +57,9 @@ def _edited_part(uid: str, spec: mujoco.MjSpec, cfg: ArticulationCfg, is_urdf: b
         raise ValueError("it has no body, other than mocap bodies")
     _place_root(spec, root, cfg, authored)
     _set_base(spec, root, cfg.fixed_base)
-    drives = add_drives(spec, original, cfg.joint_drive_props) if cfg.joint_drive_props else []
+    drives = add_drives(spec, original, cfg.joint_drive_props, physics_dt) if cfg.joint_drive_props else []
+    for body in spec.bodies[1:] if cfg.gravity_compensation else ():
+        body.gravcomp = 1
     if not cfg.self_collision:
         self_contact.exclude(spec, self_contact.all_links(spec))
     model = spec.compile()

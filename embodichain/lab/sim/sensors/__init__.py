@@ -2,13 +2,17 @@
 
 from embodichain.lab.sim.sensors.base import BaseSensor, SensorCfg, register_sensor
 from embodichain.lab.sim.sensors.camera import Camera
-from embodichain.lab.sim.sensors.camera_cfg import CameraCfg, StereoCameraCfg, ViewFlags
+from embodichain.lab.sim.sensors.camera_cfg import CameraCfg, DistortionCfg, StereoCameraCfg, StereoDepthCfg, ViewFlags
 from embodichain.lab.sim.sensors.contact_actors import ContactActorInfo
 from embodichain.lab.sim.sensors.contact_cfg import ArticulationContactFilterCfg, ContactSensorCfg
 from embodichain.lab.sim.sensors.contact_history import ContactHistory
 from embodichain.lab.sim.sensors.contact_sensor import ContactQueryCapabilities, ContactSensor
+from embodichain.lab.sim.sensors.inertial import ForceTorque, ForceTorqueCfg, Imu, ImuCfg
+from embodichain.lab.sim.sensors.noise import NoiseCfg
 from embodichain.lab.sim.sensors.range_sensors import HeightScan, HeightScanCfg, Lidar, LidarCfg
 from embodichain.lab.sim.sensors.stereo_camera import StereoCamera
+
+OffsetCfg = SensorCfg.OffsetCfg
 
 __all__ = [
     "ArticulationContactFilterCfg",
@@ -20,13 +24,21 @@ __all__ = [
     "ContactQueryCapabilities",
     "ContactSensor",
     "ContactSensorCfg",
+    "DistortionCfg",
+    "ForceTorque",
+    "ForceTorqueCfg",
     "HeightScan",
     "HeightScanCfg",
+    "Imu",
+    "ImuCfg",
     "Lidar",
     "LidarCfg",
+    "NoiseCfg",
+    "OffsetCfg",
     "SensorCfg",
     "StereoCamera",
     "StereoCameraCfg",
+    "StereoDepthCfg",
     "ViewFlags",
     "register_sensor",
 ]

@@ -1,7 +1,7 @@
 """The base of all sensors and of their configs, and the registry that pairs them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, ClassVar, TypeVar
 
 import torch
@@ -10,11 +10,13 @@ from torch import Tensor
 
 from embodichain.lab.sim.cfg import EntityCfg
 from embodichain.lab.sim.common import BatchEntity
+from embodichain.lab.sim.sensors.flaws import Flaws
+from embodichain.lab.sim.sensors.noise import NoiseCfg
 from embodichain.utils import Config, configclass
-from embodichain.utils.field_types import Quat, Vec3
+from embodichain.utils.field_types import NonNegative, Quat, Vec3
 from embodichain.utils.memory import large_copy
 from embodichain.utils.names import lookup
-from embodichain.utils.tensors import Ids, fill
+from embodichain.utils.tensors import Ids, Index, fill
 
 _REGISTRY: dict[str, tuple[type["SensorCfg"], type["BaseSensor"]]] = {}
 
@@ -39,6 +41,12 @@ class SensorCfg(EntityCfg):
 
     init_pos: Vec3 = (0.0, 0.0, 0.0)
     init_rot: Vec3 = (0.0, 0.0, 0.0)
+    period: NonNegative = 0.0
+    """Seconds between samples, each of which holds until the next. 0 is always up to date."""
+    latency: NonNegative = 0.0
+    """Seconds until a sample shows, rounded to whole substeps."""
+    noise: dict[str, NoiseCfg] = {}
+    """By the data's key."""
 
     @classmethod
     def type_name(cls) -> str:
@@ -53,6 +61,11 @@ class SensorCfg(EntityCfg):
         """Whether the sensor's data belongs in observations."""
         return True
 
+    @property
+    def has_flaws(self) -> bool:
+        """Whether the reading differs from the clean one."""
+        return bool(self.period or self.latency or self.noise)
+
     def get_data_types(self) -> list[str]:
         """The keys of the sensor's data. A subclass must define this."""
         raise NotImplementedError(f"{type(self).__name__} must define get_data_types")
@@ -60,6 +73,11 @@ class SensorCfg(EntityCfg):
 
 class BaseSensor(BatchEntity, ABC):
     """A sensor reads the world through `self.sim` and keeps its output in `self._data`, batch size [B]."""
+
+    flaws: Flaws | None = None
+    """The manager sets this if the config has any."""
+    updates_some_envs = False
+    """Whether `update` takes `env_ids`, and then works on those alone."""
 
     def __init__(
         self, config: SensorCfg, device: torch.device | str = "cpu", *, num_instances: int | None = None
@@ -85,9 +103,12 @@ class BaseSensor(BatchEntity, ABC):
         return False
 
     @property
-    def samples_substeps_together(self) -> bool:
-        """Whether `update_physics_steps` can catch up on several substeps after they were taken."""
-        return False
+    def sampling_key(self) -> Hashable:
+        """None, unless `update_physics_steps` is Warp launches alone, the same ones whenever this is the same.
+
+        Such a sensor catches up on several substeps at once, inside the engine's graph.
+        """
+        return None
 
     @property
     def is_observed(self) -> bool:
@@ -107,16 +128,60 @@ class BaseSensor(BatchEntity, ABC):
         """Called after each substep of `dt` seconds."""
 
     def update_physics_steps(self, dt: float, count: int) -> None:
-        """The manager's call after `count` substeps, which is 1 unless `samples_substeps_together`."""
-        self.update_physics_step(dt)
+        """Called after `count` substeps, in place of `update_physics_step`, if there is a `sampling_key`."""
 
     def get_data(self, copy: bool = True, clean: bool = False) -> TensorDict:
-        """The present reading. It is the caller's own, unless `copy=False` asks for the live buffer."""
+        """The reading, or with `clean` the present one without flaws.
+
+        It is the caller's own, unless `copy=False` asks for the live buffer.
+        """
+        self._checked_revision()
+        data = self.present() if clean or self.flaws is None else self.flaws.read()
+        return self._copied(data) if copy else data
+
+    def present(self, env_ids: Tensor | None = None) -> TensorDict:
+        """The live clean data, up to date in all envs, or at least in `env_ids`."""
         revision = self._checked_revision()
         if revision is not None and revision != self._updated_at:
-            self.update()
-            self._updated_at = revision
-        return self._data.apply(large_copy) if copy else self._data
+            if env_ids is not None and self.updates_some_envs:
+                self.update(env_ids=env_ids)
+            else:
+                self.update()
+                self._updated_at = revision
+        return self._data
+
+    def misses(self, key: str, data: TensorDict) -> Tensor:
+        """For noise: (N, ...) bool with an entry for each pixel, ray or whole sample of `data[key]`; true if it is empty."""
+        if "is_valid" in data and data[key].shape[: data["is_valid"].ndim] == data["is_valid"].shape:
+            return ~data["is_valid"]
+        return torch.zeros(data.shape, dtype=torch.bool, device=self.device)
+
+    def start_flawed(self, flawed: TensorDict, clean: TensorDict, env_ids: Tensor) -> None:
+        """Apply a model of the sensor's own errors to some envs' sample, before the noise."""
+
+    def finish_flawed(self, flawed: TensorDict, clean: TensorDict, env_ids: Tensor) -> None:
+        """Make the keys of some envs' sample agree again, after the noise."""
+
+    def state_tensors(self) -> dict[str, Any]:
+        """For snapshots: the live tensors (B, ...), or dicts of them, that the sensor carries from step to step."""
+        return {}
+
+    def kept_data(self) -> Any:
+        """For snapshots: `self._data`, unless the world's state gives it again."""
+        return self._data
+
+    def restored(self, data: Any, env_ids: Tensor) -> None:
+        """Called when a snapshot has been written back, with its rows of `kept_data`."""
+        for key, rows in data.items(True, True) if len(data.keys()) else ():
+            whole = (
+                self._data[key].clone()
+                if key in self._data.keys(True)
+                else rows.new_zeros(self.num_instances, *rows.shape[1:])
+            )
+            self._data[key] = whole.index_copy_(0, env_ids, rows)
+        self._updated_at = None
+        if self.flaws is not None:
+            self.flaws.restored()
 
     def reset(self, env_ids: Ids = None) -> None:
         """Zero the data of some envs."""
@@ -125,13 +190,22 @@ class BaseSensor(BatchEntity, ABC):
             # A copy, as the sensor may have stored a tensor that it shares with something else.
             self._data[key] = value = value.clone()
             fill(value, envs)
-        self._updated_at = None
+        self._forget(envs)
 
     def destroy(self) -> None:
         """Leave the manager. The sensor cannot be read afterwards."""
         if hasattr(self, "sim"):
             self.sim.release_sensor(self)
         self._is_destroyed = True
+
+    def _forget(self, envs: Index) -> None:
+        """What every `reset` does."""
+        self._updated_at = None
+        if self.flaws is not None:
+            self.flaws.reset(envs)
+
+    def _copied(self, data: TensorDict) -> TensorDict:
+        return data.apply(large_copy)
 
     def _checked_revision(self) -> int | None:
         """The world's revision, or None without a manager. It raises if the sensor can no longer be read."""

@@ -11,6 +11,7 @@ from tensordict import TensorDict
 from torch import Tensor
 
 from embodichain.lab.sim.render import IMAGE_LAYOUT, Views, check_drawable
+from embodichain.lab.sim.render.distortion import LENS_MODELS
 from embodichain.lab.sim.sensors.attachment import resolve_parent_nodes
 from embodichain.lab.sim.sensors.base import BaseSensor, register_sensor
 from embodichain.lab.sim.sensors.camera_cfg import CameraCfg
@@ -18,7 +19,7 @@ from embodichain.lab.sim.sensors.intrinsics import checked_intrinsics, intrinsic
 from embodichain.lab.sim.sensors.mount import Mount
 from embodichain.utils.memory import check_fits, large_zeros
 from embodichain.utils.rotations import as_pose_vectors, look_at_pose, pose_to_matrix, swap_camera_axes
-from embodichain.utils.tensors import Ids, Index, as_tensor, checked_values, count, fill, refuse_unless
+from embodichain.utils.tensors import Ids, Index, as_tensor, checked_values, count, host_rows, refuse_unless
 
 if TYPE_CHECKING:
     from embodichain.lab.sim.manager import SimulationManager
@@ -39,6 +40,7 @@ class Camera(BaseSensor):
     """
 
     cfg: CameraCfg
+    updates_some_envs = True
     _scalar_shape: tuple[int, ...] = ()
 
     def __init__(self, config: CameraCfg, device: torch.device | str = "cpu", *, owner: "SimulationManager") -> None:
@@ -58,7 +60,7 @@ class Camera(BaseSensor):
             self._eye_offsets = [swap_camera_axes(offset)[None].to(self.device) for offset in offsets]
             self._default_intrinsics = self._initial_pose.new_tensor(lenses)
             self._intrinsics = self._default_intrinsics[:, None].repeat(1, self.num_instances, 1)
-            self._is_stale = torch.ones(self.num_instances, dtype=torch.bool, device=self.device)
+            self._is_stale = np.ones(self.num_instances, bool)
         self._group_id = next(_GROUP_IDS)
         self._images: dict[str, Tensor] = {}
         self._drawn: tuple[object, int] = None, -1
@@ -146,28 +148,34 @@ class Camera(BaseSensor):
         """OpenCV's camera matrices (B, 3, 3), with pixel centres at whole numbers, and optical-axes poses (B, 4, 4)."""
         return self._opencv_calibration(0)
 
-    def update(self, **kwargs: Any) -> None:
-        """Draw the envs whose world or camera has changed since they were last drawn."""
+    def update(self, env_ids: Tensor | None = None, **kwargs: Any) -> None:
+        """Draw those of `env_ids`, or of all envs, whose world or camera has changed since they were last drawn."""
         revision, world = self._checked_revision(), self.sim.world
-        views = self._views()
         if not self._images:
             self._allocate()
         scene, drawn_revision = self._drawn
-        is_stale = self._is_stale | (world.changed_at > (drawn_revision if scene is world.scene else -1))
-        env_ids = is_stale.numpy(force=True).nonzero()[0]
-        for eye, own in enumerate(views):
+        self._is_stale |= world.changed_at > (drawn_revision if scene is world.scene else -1)
+        self._drawn = world.scene, world.revision
+        ids = self._is_stale.nonzero()[0] if env_ids is None else host_rows(env_ids)[self._is_stale[host_rows(env_ids)]]
+        for eye, own in enumerate(self._views() if len(ids) else ()):
             images = {key.removesuffix("_right"): x for key, x in self._images.items() if key.endswith("_right") == eye}
-            self.sim.renderer.draw(own, env_ids, images)
-        self._is_stale.zero_()
-        self._drawn, self._updated_at = (world.scene, world.revision), revision
+            self.sim.renderer.draw(own, ids, images)
+        self._is_stale[ids] = False
+        self._updated_at = revision if env_ids is None else None
 
-    def get_data(self, copy: bool = True) -> TensorDict:
-        """The present images. They are the caller's own, unless `copy=False` asks for the live buffers."""
-        live = super().get_data(copy=False)
-        if not copy:
-            return live
-        images = self.sim.renderer.copies(list(live.values()))
-        return TensorDict(dict(zip(live.keys(), images, strict=True)), live.batch_size, live.device)
+    def misses(self, key: str, data: TensorDict) -> Tensor:
+        pixels = data[key].reshape(*data[key].shape[:3], -1)
+        return torch.zeros_like(pixels[..., 0], dtype=torch.bool) if key.startswith("color") else (pixels == 0).all(3)
+
+    def finish_flawed(self, flawed: TensorDict, clean: TensorDict, env_ids: Tensor) -> None:
+        for key in self.cfg.noise.keys() & {"depth", "depth_right"}:
+            flawed[key].clamp_(min=0)
+
+    def state_tensors(self) -> dict[str, Any]:
+        return {"pose": self._mount.local, "intrinsics": self._intrinsics.transpose(0, 1)}
+
+    def kept_data(self) -> dict[str, Tensor]:
+        return {}
 
     def capture(self) -> Callable[[int], np.ndarray]:
         """A function that draws one env's RGB image (H, W, 3), as things are now, whenever it is called."""
@@ -186,12 +194,17 @@ class Camera(BaseSensor):
         envs = self._envs(env_ids)
         self._touch(envs)
         self._mount.local[envs] = self._initial_pose
+        self._forget(envs)
 
     def destroy(self) -> None:
         """Leave the manager, and free the images."""
         super().destroy()
         self._images.clear()
         self._data.clear()
+
+    def _copied(self, data: TensorDict) -> TensorDict:
+        images = self.sim.renderer.copies([image.contiguous() for image in data.values()])
+        return TensorDict(dict(zip(data.keys(), images, strict=True)), data.batch_size, data.device)
 
     def _eyes(self) -> list[tuple[Tensor, tuple[float, ...]]]:
         """Each eye's pose (7,) from the camera, in OpenGL axes, and its configured intrinsics."""
@@ -201,10 +214,16 @@ class Camera(BaseSensor):
         cfg, poses = self.cfg, [self._pose_at(offset) for offset in self._eye_offsets]
         bodies, options = self.sim.world.backend.frames()[0], (cfg.enable_shadows, cfg.enable_antialiasing)
         looks = self.sim.appearance.paints, self.sim.appearance.light_changes()
-        return [
+        views = [
             Views(bodies, pose, self._intrinsics[eye], *looks, cfg.near, cfg.far, *options)
             for eye, pose in enumerate(poses)
         ]
+        for own, lens in zip(
+            views, (cfg.distortion, getattr(cfg, "distortion_right", None) or cfg.distortion), strict=False
+        ):
+            if lens is not None:
+                own.lens_model, own.coefficients = LENS_MODELS[lens.model], tuple(lens.coefficients)
+        return views
 
     def _pose_at(self, offset: Tensor | None) -> Tensor:
         self._checked_revision()
@@ -227,8 +246,10 @@ class Camera(BaseSensor):
 
     def _touch(self, envs: Index) -> None:
         self._checked_revision()
-        fill(self._is_stale, envs, True)
+        self._is_stale[host_rows(envs)] = True
         self._updated_at = None
+        if self.flaws is not None:
+            self.sim.world.revision += 1  # Flaws learn of a change from this alone.
 
     def _layout(self) -> dict[str, tuple[tuple[int, ...], torch.dtype]]:
         size = self.num_instances, self.cfg.height, self.cfg.width
@@ -238,7 +259,7 @@ class Camera(BaseSensor):
     def _check_memory(self) -> None:
         size = sum(math.prod(shape) * dtype.itemsize for shape, dtype in self._layout().values())
         what = f"camera {self.uid!r}, with {self.num_instances} envs of {self.cfg.width}x{self.cfg.height} pixels,"
-        check_fits(_SETS_OF_IMAGES * size, what)
+        check_fits(_SETS_OF_IMAGES * size, what, self.device)
 
     def _allocate(self) -> None:
         self._check_memory()

@@ -9,8 +9,10 @@ from torch import Tensor
 
 from embodichain.lab.sim.scene.part import configured_pose
 from embodichain.lab.sim.sensors.base import SensorCfg
-from embodichain.utils import ConfigError, configclass
-from embodichain.utils.field_types import Count, Positive, Vec3
+from embodichain.lab.sim.sensors.camera_info import read_camera_info
+from embodichain.utils import Config, ConfigError, configclass
+from embodichain.utils.config_files import errors_of
+from embodichain.utils.field_types import Count, FilePath, NonNegative, Positive, Vec3
 from embodichain.utils.rotations import look_at_pose, pose_to_matrix, swap_camera_axes
 
 Intrinsics = tuple[Positive, Positive, float, float]
@@ -24,6 +26,33 @@ class ViewFlags(enum.Flag):
     MASK = enum.auto()
     NORMAL = enum.auto()
     POSITION = enum.auto()
+
+
+@configclass
+class DistortionCfg(Config):
+    """One of OpenCV's lens models, which bends the rays themselves."""
+
+    model: Literal["brown_conrady", "fisheye"] = "brown_conrady"
+    coefficients: list[float] = []
+    """In OpenCV's order, and 0 where left out: k1, k2, p1, p2, k3, k4, k5, k6; or for a fisheye k1 to k4."""
+
+    def __post_init__(self) -> None:
+        if len(self.coefficients) > (most := 4 if self.model == "fisheye" else 8):
+            raise ConfigError(
+                f"the model {self.model} takes at most {most}, got {len(self.coefficients)}", "coefficients"
+            )
+
+
+@configclass
+class StereoDepthCfg(Config):
+    """`depth` as matching the two images would give it: 0 where the right eye cannot see the point.
+
+    Its error is depth squared times that of the disparity, over fx times the baseline.
+    """
+
+    disparity_std: NonNegative = 0.1
+    """Pixels."""
+    disparity_quantum: NonNegative = 0.0
 
 
 @configclass(kw_only=True)
@@ -50,6 +79,9 @@ class CameraCfg(SensorCfg):
     far: Positive = 100.0
     intrinsics: Intrinsics | None = None
     """(fx, fy, cx, cy) in pixels. None follows the size: fx = fy = 600 * width / 640, about the centre."""
+    distortion: DistortionCfg | None = None
+    camera_info: FilePath | None = None
+    """A ROS calibration file. It is read at once, into `width`, `height`, `intrinsics` and `distortion`."""
     extrinsics: ExtrinsicsCfg = ExtrinsicsCfg()
     enable_color: bool = True
     enable_depth: bool = True
@@ -63,6 +95,10 @@ class CameraCfg(SensorCfg):
     """A "record" camera is what an env's `render()` shows, and is no observation."""
 
     def __post_init__(self) -> None:
+        if (path := self.camera_info) is not None:
+            with errors_of(path):
+                for name, value in (read_camera_info(path) | {"camera_info": None}).items():
+                    setattr(self, name, value)
         if self.near >= self.far:
             raise ConfigError(f"near must be less than far, got {self.near} and {self.far}")
         if not self.get_data_types():
@@ -112,6 +148,20 @@ class StereoCameraCfg(CameraCfg):
     left_to_right_rot: Vec3 = (0.0, 0.0, 0.0)
     """Its roll, pitch and yaw there, in degrees."""
     enable_disparity: bool = False
+    distortion_right: DistortionCfg | None = None
+    """None is the same as the left eye."""
+    depth_model: StereoDepthCfg | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if (self.distortion or self.distortion_right) and (self.enable_disparity or self.depth_model):
+            raise ConfigError("disparity and depth_model are those of undistorted images: leave out the distortion")
+        if self.depth_model and not (self.enable_depth and any(self.left_to_right_pos)):
+            raise ConfigError("it needs enable_depth, and eyes that are apart", "depth_model")
+
+    @property
+    def has_flaws(self) -> bool:
+        return super().has_flaws or self.depth_model is not None
 
     def get_data_types(self) -> list[str]:
         left = super().get_data_types()

@@ -132,6 +132,10 @@ class ContactHistory:
         fill(self.bodies.bytes, envs)
         fill(self._contact_count, envs)
 
+    def state_tensors(self) -> dict[str, Tensor]:
+        """The live tensors that a snapshot keeps."""
+        return {"bodies": self.bodies.bytes, "contact_count": self._contact_count}
+
     def update(self, data: Mapping[str, Tensor], dt: float) -> None:
         """Take one sample of `dt` seconds from tensors in the layout of `ContactSensor.get_data`."""
         checked_dt(dt)

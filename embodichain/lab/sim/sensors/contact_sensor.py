@@ -1,7 +1,7 @@
 """The contact sensor. B is the number of envs, and M is `max_contacts_per_env`."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -9,6 +9,7 @@ import torch
 from tensordict import TensorDict
 from torch import Tensor
 
+from embodichain.lab.sim.physics.backend import ROWS_CUT
 from embodichain.lab.sim.sensors import contact_actors
 from embodichain.lab.sim.sensors.base import BaseSensor, register_sensor
 from embodichain.lab.sim.sensors.contact_actors import ContactActorInfo
@@ -17,7 +18,7 @@ from embodichain.lab.sim.sensors.contact_filter import check_history, watched_ac
 from embodichain.lab.sim.sensors.contact_history import ContactHistory, checked_dt
 from embodichain.lab.sim.sensors.contact_kernels import filter_rows, scatter_rows
 from embodichain.utils.kernels import Launcher
-from embodichain.utils.tensors import Ids, as_tensor, fill
+from embodichain.utils.tensors import Ids, as_tensor, checks_values, fill
 
 if TYPE_CHECKING:
     from embodichain.lab.sim.manager import SimulationManager
@@ -108,9 +109,10 @@ class ContactSensor(BaseSensor):
         return bool(self.histories)
 
     @property
-    def samples_substeps_together(self) -> bool:
+    def sampling_key(self) -> Hashable:
         # An override of update_physics_step expects its call after every substep.
-        return getattr(self.update_physics_step, "__func__", None) is _OWN_UPDATE_PHYSICS_STEP
+        is_own = getattr(self.update_physics_step, "__func__", None) is _OWN_UPDATE_PHYSICS_STEP
+        return (self, *self.histories.values()) if is_own else None
 
     @property
     def max_total_contacts(self) -> int:
@@ -120,24 +122,26 @@ class ContactSensor(BaseSensor):
     @property
     def total_current_contacts(self) -> int:
         """The valid rows in the data, over all envs."""
-        super().get_data(copy=False)
+        super().get_data(copy=False, clean=True)
         return int(self._filled.sum())
 
     @property
     def dropped_contacts(self) -> int:
         """The rows that the data missed: over the control interval with a history, else in the last substep."""
-        super().get_data(copy=False)
+        super().get_data(copy=False, clean=True)
         return int((self._dropped if self.histories else self._cut).sum())
 
-    def get_data(self, copy: bool = True) -> TensorDict:
+    def get_data(self, copy: bool = True, clean: bool = False) -> TensorDict:
         """The contacts of the substep just taken: valid rows first, zeros after, in the arena frame.
 
         `position`, `normal` (from actor 0 to actor 1) and `friction` (an impulse) are (B, M, 3);
         `impulse` (along the normal), `distance` (negative in overlap) and `is_valid` are (B, M);
         `user_ids` is (B, M, 2). The force `(normal * impulse + friction) / dt` acts on actor 1.
         """
-        data = super().get_data(copy)
-        if not self._has_warned and self._cut.any():
+        data = super().get_data(copy, clean)
+        if not (self._has_warned or checks_values()):  # The step's one read of the device will tell.
+            self.sim.world.faults.bitwise_or_((self._cut > 0).to(torch.uint8) * ROWS_CUT)
+        elif not self._has_warned and self._cut.any():
             self._has_warned = True
             warnings.warn(
                 f"sensor {self.uid!r} is missing {int(self._cut.sum())} contacts from its data: raise "
@@ -163,15 +167,9 @@ class ContactSensor(BaseSensor):
     def update_physics_step(self, dt: float) -> None:
         """Advance every history by one sample of the substep just taken."""
         checked_dt(dt)
-        self._sample(dt, 1)
+        self.update_physics_steps(dt, 1)
 
     def update_physics_steps(self, dt: float, count: int) -> None:
-        if count == 1:
-            self.update_physics_step(dt)
-        else:
-            self._sample(dt, count)
-
-    def _sample(self, dt: float, count: int) -> None:
         contacts = self.sim.world.contacts
         substeps = range(contacts.substeps - count, contacts.substeps)
         if self._row_ids.shape[1] != contacts.capacity:
@@ -193,7 +191,17 @@ class ContactSensor(BaseSensor):
         fill(self._dropped, envs)
         for history in self.histories.values():
             history.reset(envs)
-        self._updated_at = None
+        self._forget(envs)
+
+    def state_tensors(self) -> dict[str, Any]:
+        return {"dropped": self._dropped, "history": {name: x.state_tensors() for name, x in self.histories.items()}}
+
+    def kept_data(self) -> dict[str, Tensor]:
+        return {"is_cleared": self._cleared_serial == self.sim.world.contacts.serial}
+
+    def restored(self, data: Any, env_ids: Tensor) -> None:
+        self._cleared_serial[env_ids] = torch.where(data["is_cleared"], self.sim.world.contacts.serial, -1)
+        super().restored({}, env_ids)
 
     def create_history(
         self,

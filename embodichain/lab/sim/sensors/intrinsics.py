@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from embodichain.utils.tensors import as_tensor
+from embodichain.utils.tensors import as_tensor, refuse_unless
 
 
 def intrinsic_matrices(lenses: Tensor) -> Tensor:
@@ -22,8 +22,10 @@ def checked_intrinsics(values: Any, device: torch.device) -> Tensor:
         lenses = given.flatten(-2)[..., [0, 4, 2, 5]]
     if lenses.shape[-1:] != (4,):
         raise ValueError(f"intrinsics must have shape (4,), (3, 3), (N, 4) or (N, 3, 3), got {tuple(given.shape)}")
-    if not (lenses.isfinite().all() and (lenses[..., :2] > 0).all()):
-        raise ValueError("intrinsics must be finite, with a positive fx and fy")
+    refuse_unless(
+        lenses.isfinite().all(-1) & (lenses[..., :2] > 0).all(-1),
+        "intrinsics must be finite, with a positive fx and fy",
+    )
     if given is not lenses and not torch.allclose(given, intrinsic_matrices(lenses), atol=1e-5):
         raise ValueError("intrinsics as a matrix must be [[fx, 0, cx], [0, fy, cy], [0, 0, 1]]")
     return lenses

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from embodichain.lab.sim.assets import Node
 from embodichain.utils.kernels import Launcher
+from embodichain.utils.tensors import upload
 
 if TYPE_CHECKING:
     from embodichain.lab.sim.manager import SimulationManager
@@ -79,7 +80,7 @@ class Mount:
         if self._nodes and self._parents_scene is not world.scene:  # Sites are renumbered as the scene grows.
             places = [(node.asset, node.name) for node in self._nodes]
             frames = {(asset, name): asset.frame_id(name) for asset, name in set(places)}
-            self._parents.copy_(torch.tensor([frames[place] for place in places]))
+            self._parents.copy_(upload([frames[place] for place in places], self._sim.device))
             self._parents_scene = world.scene
         out = torch.empty_like(self.local)
         self._place(

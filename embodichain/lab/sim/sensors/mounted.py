@@ -10,6 +10,7 @@ from embodichain.lab.sim.sensors.base import BaseSensor, SensorCfg
 from embodichain.lab.sim.sensors.mount import Mount
 from embodichain.utils import ConfigError, configclass
 from embodichain.utils.rotations import pose_to_matrix
+from embodichain.utils.tensors import Ids
 
 if TYPE_CHECKING:
     from embodichain.lab.sim.manager import SimulationManager
@@ -48,8 +49,12 @@ class MountedSensor(BaseSensor):
         self._checked_revision()
         return pose_to_matrix(self._mount.arena_pose()) if to_matrix else self._mount.arena_pose()
 
-    def reset(self, env_ids: object = None) -> None:
-        """Nothing is kept: the next read is of the new state."""
+    def reset(self, env_ids: Ids = None) -> None:
+        """Drop some envs' held and delayed samples."""
+        self._forget(self._envs(env_ids))
+
+    def kept_data(self) -> dict[str, Tensor]:
+        return {}
 
     def _turning(self) -> str:
         return "fully"

@@ -107,6 +107,7 @@ class RangeSensor(MountedSensor):
     """
 
     cfg: RangeSensorCfg
+    updates_some_envs = True
     _reads_inside = False
 
     def __init__(self, config: RangeSensorCfg, *, owner: "SimulationManager") -> None:
@@ -115,6 +116,7 @@ class RangeSensor(MountedSensor):
         check_fits(
             _BYTES_PER_RAY * rays * self.num_instances,
             f"sensor {self.uid!r}, with {owner.num_envs} envs of {rays:,} rays,",
+            self.device,
         )
         for part in owner.world.scene.parts:
             check_drawable(part.model)
@@ -138,15 +140,12 @@ class RangeSensor(MountedSensor):
             self.sim.world.backend.frames()[0], self.get_arena_pose(), self._everyone if env_ids is None else env_ids
         )
 
-    def _misses(self, key: str, clean: TensorDict) -> Tensor:
-        return ~clean["is_valid"]
-
-    def _finish_flawed(self, flawed: TensorDict, clean: TensorDict, env_ids: Tensor) -> None:
+    def finish_flawed(self, flawed: TensorDict, clean: TensorDict, env_ids: Tensor) -> None:
         """A point moves along its ray with the error of its distance."""
         if "distance" in self.cfg.noise:
             pose = self.get_arena_pose(to_matrix=True)[env_ids]
             directions = self._finder.directions @ pose[:, :3, :3].mT  # type: ignore[union-attr]
-            flawed["distance"].clamp_(min=0).mul_(flawed["is_valid"])
+            flawed["distance"].clamp_(min=0)
             flawed["position"].addcmul_(directions, (flawed["distance"] - clean["distance"])[..., None])
         flawed["position"].mul_(flawed["is_valid"][..., None])
         flawed["distance"].mul_(flawed["is_valid"])

@@ -1,8 +1,11 @@
 """The stereo camera."""
 
+import math
 from typing import Any
 
 import torch
+import warp as wp
+from tensordict import TensorDict
 from torch import Tensor
 
 from embodichain.lab.sim.render import Views
@@ -10,6 +13,7 @@ from embodichain.lab.sim.sensors.base import register_sensor
 from embodichain.lab.sim.sensors.camera import Camera
 from embodichain.lab.sim.sensors.camera_cfg import StereoCameraCfg
 from embodichain.lab.sim.sensors.intrinsics import intrinsic_matrices
+from embodichain.lab.sim.sensors.stereo_depth import match_eyes
 from embodichain.utils.rotations import as_pose_vectors, pose_to_matrix, swap_camera_axes
 from embodichain.utils.tensors import Ids
 
@@ -43,12 +47,34 @@ class StereoCamera(Camera):
         """`Camera.get_opencv_calibration` of the left eye, and of the right."""
         return self._opencv_calibration(0), self._opencv_calibration(1)
 
+    def start_flawed(self, flawed: TensorDict, clean: TensorDict, env_ids: Tensor) -> None:
+        if (model := self.cfg.depth_model) is None or self.flaws is None:
+            return
+        left, shifts = clean["depth"][..., 0], torch.zeros_like(clean["depth"])
+        self.sim.world.launchers[match_eyes](
+            left.numel(),
+            into_right=self._into_right_pose,
+            baseline=math.hypot(*self.cfg.left_to_right_pos),
+            lenses=self._intrinsics,
+            envs=env_ids,
+            left=left,
+            right=clean["depth_right"][..., 0],
+            draws=self.flaws.gaussian("depth", left),
+            depth=flawed["depth"][..., 0],
+            shifts=shifts[..., 0],
+            **model.to_dict(),
+        )
+        if self.cfg.enable_disparity:
+            flawed["disparity"].add_(shifts).mul_(flawed["depth"] > 0)
+
     def _eyes(self) -> list[tuple[Tensor, tuple[float, ...]]]:
         left, lens = torch.eye(4, dtype=torch.float32), self.cfg.get_intrinsics()
         left[:3, 3] = -self.cfg.left_to_right[:3, 3] / 2
         right = left @ self.cfg.left_to_right
         optical = torch.diag(left.new_tensor([1, -1, -1, 1]))
-        self._into_right_eye = (optical @ self.cfg.right_to_left @ optical)[:3].to(self.device)
+        into_right = optical @ self.cfg.right_to_left @ optical
+        self._into_right_eye = into_right[:3].to(self.device)
+        self._into_right_pose = wp.transform(*as_pose_vectors(into_right).tolist())
         return [(as_pose_vectors(left), lens), (as_pose_vectors(right), self.cfg.intrinsics_right or lens)]
 
     def _views(self) -> list[Views]:

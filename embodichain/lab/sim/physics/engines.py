@@ -1,0 +1,54 @@
+"""Choosing the device and the engine. An engine is imported only when it is chosen."""
+
+import torch
+from torch import Tensor
+
+from embodichain.lab.sim.cfg import SimulationManagerCfg
+from embodichain.lab.sim.physics.backend import Backend
+from embodichain.lab.sim.scene import Scene
+
+
+def checked_engine(cfg: SimulationManagerCfg) -> tuple[torch.device, str]:
+    """The device, with its index if it is a GPU, and the backend's name."""
+    try:
+        device = torch.device(cfg.device)
+    except RuntimeError as error:
+        raise ValueError(f"device={cfg.device!r} is not a torch device: {error}") from None
+    if device.type == "cpu":
+        return torch.device("cpu"), "mujoco" if cfg.backend == "auto" else cfg.backend
+    if device.type != "cuda":
+        raise ValueError(f'device={cfg.device!r} is not supported: use "cpu" or "cuda"')
+    if cfg.backend == "mujoco":
+        raise ValueError(f'the backend "mujoco" runs on the CPU; for device={cfg.device!r} use "warp" or "auto"')
+    if (device.index or 0) >= (count := torch.cuda.device_count() * torch.cuda.is_available()):
+        cause = (
+            f"torch finds {count} CUDA devices"
+            if torch.version.cuda
+            else f"torch {torch.__version__} is built without CUDA"
+        )
+        raise ValueError(f"device={cfg.device!r} is not available: {cause}")
+    index = torch.cuda.current_device() if device.index is None else device.index
+    return torch.device("cuda", index), "warp" if cfg.backend == "auto" else cfg.backend
+
+
+def check_scene(engine: str, scene: Scene) -> None:
+    """Raise now if the engine could not run the scene, where that is cheap to know."""
+    if engine == "mjx":
+        from embodichain.lab.sim.physics.mjx_backend import check_supported
+
+        check_supported(scene.physics_model)
+
+
+def make_backend(engine: str, scene: Scene, faults: Tensor, threads: int) -> Backend:
+    """A backend with an env for each entry of `faults`."""
+    if engine == "warp":
+        from embodichain.lab.sim.physics.warp_backend import WarpBackend
+
+        return WarpBackend(scene, faults)
+    if engine == "mjx":
+        from embodichain.lab.sim.physics.mjx_backend import MjxBackend
+
+        return MjxBackend(scene, faults)
+    from embodichain.lab.sim.physics.mujoco_backend import MujocoBackend
+
+    return MujocoBackend(scene, faults, threads)

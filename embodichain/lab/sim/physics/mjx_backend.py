@@ -1,0 +1,171 @@
+"""The backend on MJX. Torch tensors are the master copy, and pass to and from jitted functions through DLPack."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import mujoco
+import numpy as np
+import torch
+from mujoco.batch import Batch
+from torch import Tensor
+
+from embodichain.lab.sim.physics.array_backend import DERIVED_CONSTANTS, ArrayBackend
+from embodichain.lab.sim.physics.array_kernels import ContactPool
+from embodichain.lab.sim.physics.backend import STATE_FIELDS
+from embodichain.lab.sim.scene import Scene
+from embodichain.lab.sim.scene.friction import LEAST_FRICTION
+from embodichain.utils.extras import needs_extra
+from embodichain.utils.kernels import struct_of
+from embodichain.utils.tensors import Index, host_rows, upload
+
+with needs_extra("mjx"):
+    import jax
+    import jax.numpy as jnp
+    from mujoco import mjx
+    from mujoco.mjx._src.support import contact_force_dim
+
+_KINEMATICS = ("xpos", "xquat", "subtree_com", "cvel", "cdof")
+_DYNAMICS = ("qacc", "qfrc_actuator")
+_LOADS = ("cacc", "cfrc_int")
+_CONTACT = ("geom", "pos", "frame", "dist")
+
+Arrays = dict[str, Any]
+
+
+def check_supported(model: mujoco.MjModel, device: Any = None) -> Any:
+    """The model in MJX, or a ValueError that names what MJX lacks."""
+    try:
+        if model.geom_surfacevel.any():
+            raise NotImplementedError("surfacevel is not implemented.")
+        return mjx.put_model(model, device, impl="jax")
+    except NotImplementedError as error:
+        raise ValueError(f'the backend "mjx" cannot run this scene: {error}') from None
+
+
+class MjxBackend(ArrayBackend):
+    """MJX has a slot for every contact that could ever happen, so nothing overflows."""
+
+    def __init__(self, scene: Scene, faults: Tensor) -> None:
+        model, num_envs, device = scene.physics_model, len(faults), faults.device
+        try:
+            place = jax.devices(device.type)[device.index or 0]
+        except RuntimeError:
+            raise ValueError(f'JAX has no {device.type} device: install it with pip install "jax[cuda13]"') from None
+        self._m = check_supported(model, place)
+        self._d = mjx.make_data(self._m, place, impl="jax")
+        slots, example = len(self._d._impl.contact.dist), mujoco.MjData(model)
+
+        def zeros(*shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
+            return torch.zeros(num_envs, *shape, dtype=dtype, device=device)
+
+        names = (*STATE_FIELDS, *_KINEMATICS, *_DYNAMICS, *_LOADS)
+        self._arrays = {name: zeros(*np.shape(getattr(example, name))) for name in names}
+        self._arrays |= {
+            "geom": zeros(slots, 2, dtype=torch.int32),
+            "pos": zeros(slots, 3),
+            "frame": zeros(slots, 3, 3),
+        }
+        self._arrays |= {"dist": zeros(slots), "force": zeros(slots, 6), "surfacevel": zeros(slots, 3)}
+        pool = {name: self._arrays[name].flatten(0, 1) for name in (*_CONTACT, "force", "surfacevel")}
+        envs = torch.arange(num_envs, dtype=torch.int32, device=device).repeat_interleave(slots)
+        self._pool = struct_of(ContactPool, env=envs, **pool)
+        self._parameters: dict[str, Tensor] = {}
+        self._friction = zeros(model.ngeom) + torch.inf
+        self._old_constants, self._host_batch = np.zeros(num_envs, bool), None
+        self._jitted = functools.cache(functools.partial(_jitted, self._m, self._d))
+        super().__init__(scene, faults, max(slots, 1))
+
+    def parameter(self, name: str) -> Tensor:
+        if name not in self._parameters:
+            with torch.inference_mode(False):
+                shared = upload(getattr(self._model, name), self._device, torch.float32)
+                self._parameters[name] = shared.expand(len(self._friction), *shared.shape).clone()
+        return self._parameters[name]
+
+    def set_friction(self, envs: Index, friction: Tensor) -> None:
+        self._friction[envs] = friction.float()
+
+    def refresh_constants(self, envs: Index) -> None:
+        super().refresh_constants(envs)
+        self._old_constants[host_rows(envs)] = True
+
+    def _array(self, name: str) -> Tensor:
+        return self._arrays[name]
+
+    def _advance(self, with_loads: bool) -> None:
+        self._call(_step, self._write_loads is not None)  # One compiled function serves every substep.
+
+    def _kinematics(self) -> None:
+        self._call(_kinematics, False)
+
+    def _dynamics(self, with_loads: bool) -> None:
+        self._call(_dynamics, with_loads)
+
+    def _set_constants(self) -> None:
+        """MJX has no mj_setConst, so MuJoCo's own runs on the host."""
+        batch: Any = self._host_batch or Batch(self._model, len(self._friction))
+        for name in self._parameters.keys() & {"body_mass", "body_inertia", "body_ipos"}:
+            batch.expand(name)[:] = self._parameters[name].numpy(force=True)
+        batch.set_const(np.flatnonzero(self._old_constants))
+        for name in DERIVED_CONSTANTS:
+            if self.parameter(name).numel():
+                self.parameter(name).copy_(torch.from_numpy(batch.expand(name)))
+        self._old_constants[:], self._host_batch = False, batch
+
+    def _call(self, stage: Callable[..., Arrays], with_loads: bool) -> None:
+        def to_jax(tensors: dict[str, Tensor]) -> Arrays:
+            return {name: jax.dlpack.from_dlpack(x) for name, x in tensors.items() if x.numel()}
+
+        state = to_jax({name: self._arrays[name] for name in STATE_FIELDS})
+        results = self._jitted(stage, with_loads)(state, to_jax(self._parameters), to_jax({"friction": self._friction}))
+        for name, values in jax.block_until_ready(
+            results
+        ).items():  # It reads the tensors that are about to be written.
+            if values.size:
+                self._arrays[name].copy_(torch.from_dlpack(values))
+
+
+def _jitted(model: Any, data: Any, stage: Callable[..., Arrays], with_loads: bool) -> Callable[..., Arrays]:
+    def of_one_env(state: Arrays, parameters: Arrays, extras: Arrays) -> Arrays:
+        typed = {name: values.astype(getattr(data, name).dtype) for name, values in state.items()}
+        with jax.default_matmul_precision("highest"):  # A GPU's default has three digits.
+            return stage(model.replace(**parameters), data.replace(**typed), extras.get("friction"), with_loads)
+
+    return jax.jit(jax.vmap(of_one_env))
+
+
+def _fields(d: Any, names: tuple[str, ...]) -> Arrays:
+    return {name: getattr(d._impl if name in _LOADS else d, name) for name in names}
+
+
+def _kinematics(m: Any, d: Any, friction: Any, with_loads: bool) -> Arrays:
+    return _fields(mjx.com_vel(m, mjx.com_pos(m, mjx.kinematics(m, d))), _KINEMATICS)
+
+
+def _forward(m: Any, d: Any, friction: Any, with_loads: bool) -> Any:
+    """`mjx.forward`, with set frictions on the contacts. The compiler drops the constraints that are made twice."""
+    d = mjx.fwd_position(m, d)
+    if (contact := d._impl.contact).dist.size:
+        lower = friction[contact.geom].min(1, keepdims=True)
+        sliding = jnp.where(jnp.isfinite(lower), jnp.maximum(lower, LEAST_FRICTION), contact.friction[:, :2])
+        d = mjx.make_constraint(m, d.tree_replace({"_impl.contact.friction": contact.friction.at[:, :2].set(sliding)}))
+    d = mjx.fwd_acceleration(m, mjx.fwd_actuation(m, mjx.fwd_velocity(m, d)))
+    d = mjx.solve(m, d) if d._impl.efc_J.size else d.replace(qacc=d.qacc_smooth)
+    return mjx.rne_postconstraint(m, d) if with_loads else d
+
+
+def _dynamics(m: Any, d: Any, friction: Any, with_loads: bool) -> Arrays:
+    return _fields(_forward(m, d, friction, with_loads), _KINEMATICS + _DYNAMICS + _LOADS * with_loads)
+
+
+def _step(m: Any, d: Any, friction: Any, with_loads: bool) -> Arrays:
+    d = _forward(m, d, friction, with_loads)
+    contact, force = d._impl.contact, jnp.zeros((len(d._impl.contact.dist), 6))
+    for dim in set(contact.dim):
+        own, slots = contact_force_dim(m, d, dim)
+        force = force.at[slots].set(own)
+    after = (mjx.euler if m.opt.integrator == mjx.IntegratorType.EULER else mjx.implicit)(m, d)
+    contacts = {name: getattr(contact, name) for name in _CONTACT} | {"force": force}
+    changed = ("time", "qpos", "qvel", "act", "qacc_warmstart")
+    return _fields(d, _KINEMATICS + _DYNAMICS + _LOADS * with_loads) | _fields(after, changed) | contacts

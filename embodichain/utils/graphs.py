@@ -1,0 +1,54 @@
+"""Capturing Warp launches once, and replaying them as one graph."""
+
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+import warp as wp
+
+from embodichain.utils.kernels import capturing, torch_stream, warp_device
+
+_MOST_GRAPHS = 16
+
+
+@contextmanager
+def on_torch_stream(device: torch.device) -> Iterator[None]:
+    """Make `device` Warp's default, and put its work in line with torch's."""
+    with wp.ScopedDevice(warp_device(device)), wp.ScopedStream(torch_stream(device), sync_enter=False):
+        yield
+
+
+class Graphs:
+    """Warp records graphs on its CPU device too, so this runs the same way with and without a GPU."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
+        self._graphs: dict[Hashable, Any] = {}
+        self.captures = 0
+
+    def run(self, key: Hashable, work: Callable[[], None]) -> None:
+        """Do `work`, which launches the same Warp kernels on the same memory whenever `key` is the same.
+
+        The first call runs it, which loads modules and allocates. The second captures it, and later ones replay.
+        """
+        if key not in self._graphs:
+            with on_torch_stream(self._device):
+                work()
+            if len(self._graphs) >= _MOST_GRAPHS:
+                self.clear()
+            self._graphs[key] = None
+            return
+        if self._graphs[key] is None:
+            # On Warp's own stream, as CUDA cannot capture torch's default one. Nothing runs meanwhile.
+            with wp.ScopedDevice(warp_device(self._device)), wp.ScopedCapture() as capture, capturing():
+                work()
+            self._graphs[key] = capture.graph
+            self.captures += 1
+        wp.capture_launch(self._graphs[key], torch_stream(self._device))
+
+    def clear(self) -> None:
+        """Forget every graph, because memory that they use has been replaced."""
+        if self._graphs and self._device.type == "cuda":
+            torch.cuda.current_stream(self._device).synchronize()  # One of them may still be running.
+        self._graphs.clear()

@@ -1,0 +1,125 @@
+import signal
+import subprocess
+import sys
+import time
+
+import gymnasium as gym
+import h5py
+import pytest
+import torch
+from glide import GLIDE
+from scenes import TESTS_ON_PATH, TORCHRUN, close
+
+from embodichain.cli import main
+from embodichain.cli.demo_policy import SHIPPED_RUN
+from embodichain.data import RecordEpisodes, Recording
+from embodichain.lab.gym.task_files import from_resolved
+
+
+@pytest.mark.parametrize("buffer_bytes", [1, 500, 2**20])
+def test_episodes_read_back_as_they_happened(tmp_path, buffer_bytes):
+    config = {"terminations": {"too_far": {"params": {"x": 0.5}}}}
+    envs = gym.make_vec(GLIDE, num_envs=3, config=config, autoreset_mode="next_step")
+    envs = RecordEpisodes(envs, tmp_path, episodes=5, buffer_bytes=buffer_bytes)
+    envs.reset(seed=0)
+    for _ in range(45):
+        envs.step(torch.tensor([[0.0], [7.0], [-0.5]]))
+    envs.close()
+    recording = Recording(tmp_path)
+    assert [len(episode) for episode in recording] == [20, 6, 20, 6, 6]
+    assert [path.name[0] for path in (tmp_path / "rank_0").iterdir()] == ["e"] * 5
+    fast, slow = recording[3], recording[2]
+    assert fast["action"].tolist() == [[1]] * 6 and fast["terminated"].tolist() == [False] * 5 + [True]
+    assert slow["truncated"].tolist() == [False] * 19 + [True] and slow["observation", "policy"][0] == 0
+    close(slow["next", "pose", "Robot_0"][:, 0], -2.5 * (0.02 * torch.arange(1, 21) - 0.01), 0.006)
+    close(slow["reward"], 0.2 * slow["next", "observation", "policy"][:, 0])
+    part = recording.read(2, slice(5, 8), ["reward", "observation/.*"])
+    assert (part == slow[5:8].select(*part.keys(True, True))).all()
+
+
+def test_images_come_with_what_it_takes_to_use_them_and_to_replay_them(tmp_path):
+    policy = ["--policy", "embodichain.envs.arm_lift:scripted_action", "--set", "max_episode_steps=12"]
+    main(
+        [
+            "record",
+            "EmbodiChain/ArmLift-v0",
+            "--out",
+            str(tmp_path),
+            "--episodes",
+            "2",
+            *policy,
+            "sensor.wrist.enable_mask=true",
+        ]
+    )
+    recording = Recording(tmp_path)
+    step = recording[1][8]
+    cube = next(mask for mask, name in recording.mask_labels.items() if name == "cube")
+    rows, columns = (step["sensor", "wrist", "mask"] == cube).nonzero().T
+    rays = torch.stack([columns + 0.5, rows + 0.5, torch.ones(len(rows))], 1) @ step["intrinsics", "wrist"].inverse().T
+    distances = (rays * step["sensor", "wrist", "depth"][rows, columns, None]).norm(dim=1)
+    assert len(rows) > 20 and step["intrinsics", "stereo"].shape == (2, 3, 3)
+    close(distances, (step["pose", "cube"] - step["pose", "wrist"])[:3].norm(), 0.035)
+    assert from_resolved(recording.config).max_episode_steps == 12 and recording.control_dt == 0.04
+
+
+def test_a_run_is_recorded_with_its_policy_and_nothing_is_overwritten(tmp_path):
+    command = [
+        "record",
+        str(SHIPPED_RUN.path),
+        "--out",
+        str(tmp_path),
+        "--episodes",
+        "1",
+        "--set",
+        "max_episode_steps=100",
+    ]
+    main([*command, "commands.velocity={forward: [1, 1], yaw: [0, 0], standing: 0}"])
+    poses = Recording(tmp_path)[0]["pose", "robot"]
+    assert (poses[-1] - poses[0])[:2].norm() > 1.4
+    with pytest.raises(SystemExit, match="already holds a recording"):
+        main(command)
+
+
+def test_a_kill_loses_no_finished_episode(tmp_path):
+    command = [sys.executable, "-m", "embodichain", "record", GLIDE, "--out", tmp_path, "--episodes", "100000"]
+    with subprocess.Popen(command, env=TESTS_ON_PATH) as process:
+        while process.poll() is None and len(list(tmp_path.glob("*/episode_*"))) < 40:
+            time.sleep(0.01)
+        process.kill()
+    recording = Recording(tmp_path)
+    assert len(recording) >= 40 and all(episode["truncated"][-1] for episode in recording)
+
+
+@pytest.mark.parametrize("buffer_bytes", [500, 2**20])
+def test_a_write_that_fails_is_named_and_loses_no_finished_episode(tmp_path, buffer_bytes):
+    resource = pytest.importorskip("resource")
+    envs = RecordEpisodes(gym.make_vec(GLIDE, num_envs=2, autoreset_mode="next_step"), tmp_path, None, buffer_bytes)
+    envs.reset(seed=0)
+    for _ in range(25):
+        envs.step(torch.zeros(2, 1))
+    limits, handler = resource.getrlimit(resource.RLIMIT_FSIZE), signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (4000, limits[1]))  # Writes now fail part-way, as on a full disk.
+    try:
+        with pytest.raises(OSError, match=r"episode_00000[23].h5.*before it are whole"):
+            for _ in range(25):
+                envs.step(torch.zeros(2, 1))
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits), signal.signal(signal.SIGXFSZ, handler)
+    envs.close()
+    assert [len(episode) for episode in Recording(tmp_path)] == [20, 20] and len(list(tmp_path.glob("*/*"))) == 2
+
+
+def test_each_rank_writes_its_own_shard(tmp_path):
+    command = [sys.executable, *TORCHRUN, "-m", "embodichain", "record", GLIDE, "--out", tmp_path, "--episodes", "5"]
+    subprocess.run(command, env=TESTS_ON_PATH, check=True, timeout=180)
+    recording = Recording(tmp_path)
+    assert [path.parent.name for path in recording.paths] == ["rank_0"] * 3 + ["rank_1"] * 2
+    assert len({episode["action"][0].item() for episode in recording}) == 5
+
+    with h5py.File(recording.paths[0], "r+") as file:
+        file.attrs["format_version"] = 2
+    with pytest.raises(ValueError, match="format version 2"):
+        Recording(tmp_path)
+    recording.paths[1].write_bytes(recording.paths[1].read_bytes()[:999])
+    with pytest.raises(OSError, match=r"cannot read .*episode_000001"):
+        recording[1]

@@ -1,0 +1,79 @@
+import gymnasium as gym
+import pytest
+import torch
+from scenes import VELOCITY_TASK, G, close
+
+from embodichain.lab.gym.task_files import load_task
+
+ROUGH = "EmbodiChain/QuadrupedRough-v0"
+ZERO = torch.zeros(16, 12)
+
+
+@pytest.fixture
+def envs():
+    config = {
+        "events": {"push": None, "place": {"params": {"start": 1}}},
+        "commands": {"velocity": {"forward": (1, 1), "standing": 0}},
+    }
+    envs = gym.make_vec(ROUGH, num_envs=16, config=config)
+    envs.reset(seed=0)
+    return envs
+
+
+def test_robots_stand_on_their_tiles_see_them_and_are_paid_for_flights_there(envs):
+    for _ in range(50):
+        obs, _, terminated, *_ = envs.step(ZERO)
+        assert not terminated.any()
+    terrain, base = envs.terrain, envs.robot.get_local_pose()
+    assert len(terrain.kinds.unique()) > 3 and terrain.get_origins()[:, 2].std() > 0.1
+    close(base[:, :3] - terrain.get_origins(), [0, 0, 0.28], 0.45)
+    close(envs.histories["feet"].force[..., 2].sum(1), 12.6 * G, 4)
+    points = envs.sim.get_sensor("scan").get_data()["position"]
+    close(obs["critic"][:, -187:], base[:, 2:3] - terrain.get_heights(points) - 0.3, 1e-3)
+    envs.robot.set_velocity([0, 0, 1.5])
+    assert ([envs.step(ZERO)[4]["log"]["feet_air_time"] for _ in range(20)][-1] > 0.1).all()
+
+
+def test_the_curriculum_promotes_walkers_and_demotes_the_rest_until_a_new_seed(envs):
+    first = envs.terrain.levels.clone()
+    envs.terrain.levels[:] = 2
+    pose = envs.robot.get_local_pose()
+    pose[:, :3] = envs.terrain.get_origins() + torch.tensor([[3.5, 0, 2], [2, 0, 2], [0, 0, 2], [3.5, 0, 2]]).repeat(
+        4, 1
+    )
+    pose[3::4, 3:] = torch.tensor([1.0, 0, 0, 0])
+    envs.robot.set_local_pose(pose)
+    envs.episode_length_buf = 999
+    envs.step(ZERO)
+    assert envs.terrain.levels.tolist() == [3, 2, 1, 1] * 4
+    close(envs.robot.get_local_pose()[:, 0], 6 * envs.terrain.levels, 0.3)
+    envs.reset(seed=0)
+    assert torch.equal(envs.terrain.levels, first)
+
+
+def test_leaving_the_terrain_is_a_time_out(envs):
+    envs.robot.set_local_pose([-6.5, 0, 0.4, 0, 0, 0, 1], env_ids=[3])
+    _, _, terminated, truncated, _ = envs.step(ZERO)
+    assert truncated.nonzero().tolist() == [[3]] and not terminated.any()
+
+
+def test_one_file_describes_a_scene_and_its_typos_are_placed(tmp_path):
+    text = f"""
+        task: {VELOCITY_TASK}
+        sim: {{physics_dt: 5e-3}}
+        terrain: {{levels: 1, tile_size: 3, tiles: {{steps: {{tile_type: Stairs, step_height: [0, 5e-2]}}}}}}
+        rigid_object: [{{uid: crate, shape: {{shape_type: Cube, size: [0.2, 0.2, 0.2]}}, init_pos: [3, 0, 0.1]}}]
+        light: [{{uid: lamp}}]
+        sensor: [{{uid: imu, sensor_type: Imu, offset: {{parent: head}}, noise: {{lin_acc: {{std: 1e-2}}}}}}]
+        observed_sensors: [imu]
+        events: {{place: {{func: "embodichain.lab.gym.terms:PlaceOnTerrain"}}}}
+    """
+    (path := tmp_path / "scene.yaml").write_text(text)
+    envs = gym.make_vec(VELOCITY_TASK, config=path)
+    assert envs.reset(seed=0)[0]["sensor", "imu", "lin_acc"].shape == (1, 3)
+    close(envs.robot.get_local_pose()[0, 2], 0.314 + 0.05)
+    with pytest.raises(ValueError, match=f"scene.yaml: task: this config is for {VELOCITY_TASK}"):
+        gym.make_vec(ROUGH, config=path)
+    path.write_text(text.replace("step_height", "step_hieght"))
+    with pytest.raises(ValueError, match=r"scene.yaml: terrain.tiles.steps: .*'step_hieght'.* are 'step_height'"):
+        load_task(str(path))

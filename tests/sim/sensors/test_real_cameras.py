@@ -1,0 +1,130 @@
+"""Lens distortion beside OpenCV, ROS calibrations, and the stereo depth model."""
+
+import cv2
+import numpy as np
+import pytest
+from scenes import add_box, add_camera, add_wall, close
+
+from embodichain.lab.sim.sensors import CameraCfg, StereoCameraCfg
+from embodichain.utils.config_files import read_config
+
+CAMERA_INFO = """\
+image_width: 160
+image_height: 120
+camera_name: narrow_stereo
+camera_matrix: {rows: 3, cols: 3, data: [110., 0., 78.2, 0., 112., 61.4, 0., 0., 1.]}
+distortion_model: plumb_bob
+distortion_coefficients: {rows: 1, cols: 5, data: [-0.28, 0.07, 1e-3, -2e-3, 0.]}
+"""
+TOPIC_ECHO = """\
+height: 120
+width: 160
+distortion_model: equidistant
+d: [-0.02, 0.03, -0.01, 0.002]
+k: [70.0, 0.0, 80.0, 0.0, 70.0, 60.0, 0.0, 0.0, 1.0]
+---
+"""
+
+
+def reprojection_errors(camera, matrix, coefficients, is_fisheye):
+    """How far from each pixel OpenCV puts the point that it sees."""
+    data = camera.get_data()[0]
+    points, project = (
+        data["position"].double().numpy().reshape(-1, 1, 3),
+        (cv2.fisheye if is_fisheye else cv2).projectPoints,
+    )
+    pixels = project(points, np.zeros(3), np.zeros(3), matrix, np.array(coefficients, float))[0].reshape(120, 160, 2)
+    is_hit = data["mask"].numpy() > 0
+    close(data["depth"][is_hit], 0.2, 1e-4)
+    return np.linalg.norm(pixels - np.dstack(np.indices((120, 160))[::-1]), axis=2)[is_hit]
+
+
+@pytest.mark.parametrize(
+    ("model", "coefficients", "focal"),
+    [
+        ("brown_conrady", [0.1, -0.05, 0.003, -0.002, 0.01], 120),
+        ("brown_conrady", [-0.35, 0.15, 0, 0, -0.02], 140),
+        ("brown_conrady", [0.6, -2.5, 0.001, 0, 1.4, 0.48, -2.3, 1.35], 110),
+        ("fisheye", [0.05, -0.01, 0.004, -0.001], 72),
+    ],
+)
+def test_opencv_projects_each_pixels_point_back_onto_it(make_sim, model, coefficients, focal):
+    sim = make_sim(ground=False)
+    add_wall(sim, 0.2)
+    lens = {"intrinsics": (focal, focal * 1.02, 83, 57), "distortion": {"model": model, "coefficients": coefficients}}
+    camera = add_camera(sim, width=160, height=120, enable_position=True, **lens)
+    errors = reprojection_errors(
+        camera, camera.get_opencv_calibration()[0][0].double().numpy(), coefficients, model == "fisheye"
+    )
+    assert len(errors) == 160 * 120 and errors.max() < 0.01
+
+
+def test_beyond_a_fisheyes_circle_is_a_black_miss(make_sim):
+    sim = make_sim(ground=False)
+    add_wall(sim, 0.1)
+    data = add_camera(sim, intrinsics=(12, 12, 32, 24), distortion={"model": "fisheye"}).get_data()[0]
+    radius = np.hypot(*(np.indices((48, 64)) + 0.5 - [[[24]], [[32]]])) / 12
+    assert data["mask"][radius < 1.55].all() and not data["mask"][radius > 1.571].any()
+    assert data["color"][0, 0].tolist() == [0, 0, 0, 255]
+
+
+@pytest.mark.parametrize(
+    ("text", "matrix", "coefficients"),
+    [
+        (CAMERA_INFO, [[110, 0, 78.2], [0, 112, 61.4], [0, 0, 1]], [-0.28, 0.07, 1e-3, -2e-3]),
+        (TOPIC_ECHO, [[70, 0, 80], [0, 70, 60], [0, 0, 1]], [-0.02, 0.03, -0.01, 0.002]),
+    ],
+)
+def test_a_ros_calibration_beside_a_config_gives_that_camera(make_sim, tmp_path, text, matrix, coefficients):
+    (tmp_path / "left.yaml").write_text(text)
+    (tmp_path / "eye.yaml").write_text("{sensor_type: Camera, camera_info: left.yaml, enable_position: true}")
+    sim = make_sim(ground=False)
+    add_wall(sim, 0.2)
+    errors = reprojection_errors(
+        sim.add_sensor(read_config(tmp_path / "eye.yaml")), np.array(matrix, float), coefficients, text is TOPIC_ECHO
+    )
+    assert len(errors) > 19000 and errors.max() < 0.01
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("plumb_bob", "plumbob", "'plumb_bob'"),
+        ("image_width", "w", "image_width"),
+        ("110., 0.,", "110.,", "nine numbers"),
+        ("160", "-1", "width"),
+    ],
+)
+def test_a_bad_calibration_is_named(tmp_path, old, new, message):
+    (tmp_path / "left.yaml").write_text(CAMERA_INFO.replace(old, new))
+    with pytest.raises(ValueError, match=f"left.yaml.*{message}"):
+        CameraCfg(camera_info=tmp_path / "left.yaml")
+
+
+def stereo(sim, **model):
+    options = {"width": 200, "height": 60, "intrinsics": (200, 200, 100, 30), "left_to_right_pos": (0.1, 0, 0)}
+    return sim.add_sensor(StereoCameraCfg(depth_model=model, enable_disparity=True, **options))
+
+
+@pytest.mark.parametrize("distance", [1, 2, 4])
+def test_stereo_error_grows_with_the_square_of_the_distance(make_sim, distance):
+    sim = make_sim(ground=False)
+    sim.seed(0)
+    add_wall(sim, distance)
+    data = stereo(sim, disparity_std=0.2).get_data()[0]
+    depth, disparity = (data[key][:, 30:, 0] for key in ("depth", "disparity"))
+    assert depth.std().item() == pytest.approx(distance**2 * 0.2 / (200 * 0.1), rel=0.05)
+    close(depth * disparity, 200 * 0.1, 1e-3)
+
+
+def test_stereo_has_holes_just_where_the_right_eye_cannot_see(make_sim):
+    sim = make_sim(ground=False)
+    add_wall(sim, 2)
+    add_box(sim, init_pos=(0, 0, 1.1))  # Its near face spans columns 90 to 130, and hides 10 more from the right eye.
+    holes = stereo(sim, disparity_std=0).get_data()["depth"][0, 30, :, 0] == 0
+    assert holes.nonzero()[:, 0].tolist() == [*range(10), *range(80, 90)]
+
+    floor = stereo(sloped := make_sim(), disparity_std=0)
+    floor.look_at((0, 0, 0.5), (3, 1, 0))
+    seen = floor.get_data(clean=True)["depth"][0, :, 40:] > 0
+    assert sloped.num_envs == 1 and seen.sum() > 5000 and floor.get_data()["depth"][0, :, 40:][seen].all()

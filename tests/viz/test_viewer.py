@@ -1,0 +1,78 @@
+"""`embodichain view`, in headless Chromium."""
+
+import io
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import psutil
+import pytest
+from PIL import Image
+from playwright.sync_api import expect, sync_playwright
+
+from embodichain.cli import main
+
+SENSORS = [
+    "sensor.<b>eye={sensor_type: Camera, width: 80, height: 40, enable_mask: false, extrinsics: {parent: head, eye: [0.02, 0, 0], target: [1, 0, -0.3]}}",
+    "sensor.lidar={sensor_type: Lidar, vertical_fov: [-30, -10], channels: 6, ignore_parent: true, offset: {parent: robot, pos: [0, 0, 0.1]}}",
+    "sensor.film={width: 240, height: 120, enable_antialiasing: false}",
+    "events.push=null",
+]
+FLAGS = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--use-angle=swiftshader",
+    "--enable-unsafe-swiftshader",
+]
+
+
+@pytest.fixture
+def server():
+    command = ["-m", "embodichain", "view", "EmbodiChain/QuadrupedVelocity-v0", "--port", "0", "--set", *SENSORS]
+    with psutil.Popen([sys.executable, *command], stdout=subprocess.PIPE, text=True) as process:
+        try:
+            yield process, next(found[0] for line in process.stdout if (found := re.search(r"http\S+", line)))
+        finally:
+            process.kill() if process.poll() is None else None
+
+
+def pixels_like(page, colour):
+    scene = np.array(Image.open(io.BytesIO(page.screenshot())).convert("RGB"))[:, :500].astype(int)
+    return (np.abs(scene - colour).max(2) < 60).sum()
+
+
+def test_the_page_shows_the_scene_and_obeys_its_controls(server):
+    if (chromium := os.environ.get("EMBODICHAIN_TEST_CHROMIUM") or shutil.which("chromium")) is None:
+        pytest.skip("there is no chromium on PATH")
+    process, url = server
+    assert {x.laddr.ip for x in process.net_connections() if x.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=chromium, args=FLAGS).new_page(
+            viewport={"width": 900, "height": 600}
+        )
+        page.set_default_timeout(90_000), expect.set_options(timeout=90_000)
+        page.goto(url)
+        steps = page.get_by_label("Steps")
+        expect(steps).to_have_value(re.compile(r"\d\d+"))
+        page.get_by_label("Pause").check()
+        page.get_by_role("button", name="Reset").click()
+        expect(steps).to_have_value("0")
+        for _ in range(3):
+            page.get_by_role("button", name="Step", exact=True).click()
+        expect(steps).to_have_value("3")
+        page.get_by_label("Env").fill("2")
+        for text in ("Cameras: sensor", "Cameras: record", "<b>eye: depth", "feet_air_time", "rear_left_foot"):
+            expect(page.get_by_text(text, exact=True)).to_have_count(1)
+        # The robot, the lidar's points and the arrows of the contact forces.
+        assert all(pixels_like(page, colour) > 30 for colour in ((230, 150, 50), (230, 40, 160), (200, 30, 30)))
+    process.send_signal(signal.SIGINT)
+    assert process.wait(30) == 0
+
+
+def test_an_address_that_is_not_this_machines_is_refused():
+    with pytest.raises(SystemExit, match="cannot listen on"):
+        main(["view", "EmbodiChain/CartpoleCamera-v0", "--host", "127.0.0.1 "])
