@@ -21,7 +21,7 @@ actions:
   legs: {scale: 0.4}
 
 rewards:
-  feet_air_time: {params: {target: 0.15, maximum: 0.4}}
+  feet_air_time: {weight: 40.0, params: {maximum: 0.25}}
   joint_effort: {weight: -1e-5}
 
 events:
@@ -32,4 +32,4 @@ events:
   delay: {func: embodichain.lab.gym.terms:RandomizeActionDelay, params: {seconds: [0, 0.015]}}
 
 train:
-  max_steps: 4_000_000
+  max_steps: 5_000_000

@@ -34,7 +34,7 @@ observations:
     terms: *legs
 
 rewards:
-  feet_air_time: {weight: 40.0, params: {maximum: 0.4}}
+  feet_air_time: {weight: 60.0, params: {maximum: 0.3}}
   joint_effort: {weight: -5e-6}
   joint_limits: null # Its fingers rest on their limits.
 

@@ -12,6 +12,9 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+# These tests spend their time compiling, not running.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true")
+
 DEVICE = os.environ.get("EMBODICHAIN_TEST_DEVICE", "cpu")
 """Where the tests that are marked for "warp" run it."""
 
@@ -22,7 +25,7 @@ def pytest_generate_tests(metafunc):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def own_mesh_cache(tmp_path_factory):
+def own_caches(tmp_path_factory):
     os.environ["EMBODICHAIN_CACHE"] = str(tmp_path_factory.mktemp("cache"))
 
 

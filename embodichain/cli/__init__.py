@@ -201,6 +201,7 @@ def record(
 def bench(
     task: str = VELOCITY_TASK,
     config: Path | None = None,
+    set: Assignments = (),
     num_envs: tuple[int, ...] = (256, 1024, 4096, 16384),
     seconds: float = 10.0,
     envpool: bool = True,
@@ -210,19 +211,20 @@ def bench(
     """Time env.step beside bare MuJoCo and beside EnvPool, and cameras beside MuJoCo Warp.
 
     Args:
-        task: The task's id.
+        task: A task's id, or a YAML or JSON file.
         config: A YAML or JSON file to lay over the task's defaults.
+        set: Changes to lay over that.
         num_envs: The batch sizes to time.
         seconds: About how long to time each comparison.
         envpool: Whether to compare with EnvPool's Go1 task, which needs 13 GB of memory.
         only: One of the two halves.
-        robots: MJCF files of mesh robots to time the cameras on.
+        robots: Files of mesh robots to time the cameras on.
     """
     from embodichain.cli import bench_report
 
     bench_report.introduce(num_envs, seconds, robots)
     if only != "cameras":
-        bench_report.report_steps(task, config, num_envs, seconds, envpool)
+        bench_report.report_steps(task, _changes(config, set), num_envs, seconds, envpool)
     if only != "steps":
         bench_report.report_cameras(robots, seconds / 2)
 
@@ -238,7 +240,7 @@ def _changes(config: Path | None, assignments: Assignments, flags: dict[str, Any
 def main(args: list[str] | None = None) -> None:
     """Run a subcommand. Bad input ends in one line, not in a traceback."""
     try:
-        commands = {
+        commands: dict[str, Any] = {
             "list": list_tasks,
             "demo": demo,
             "inspect": inspect,

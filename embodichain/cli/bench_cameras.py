@@ -1,21 +1,23 @@
 """Timing cameras beside MuJoCo Warp's renderer, on the same model, poses and views."""
 
 import functools
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import mujoco
+import mujoco_warp
 import numpy as np
 import warp as wp
 
 from embodichain.cli import bench_scenes as scenes
-from embodichain.cli.bench_measure import Round, take_turns
+from embodichain.cli.bench_measure import Round, take_turns, timed
+from embodichain.lab.sim import SimulationManagerCfg
 from embodichain.lab.sim.sensors import CameraCfg, StereoCameraCfg
+from embodichain.utils.graphs import on_torch_stream
 
-_PEER_ENVS = 16  # Its speed does not depend on the batch, and it is slow.
+_PEER_ENVS = 16  # On the CPU its speed does not depend on the batch, and it is slow.
 _DEPTH_ALONE = {"enable_color": False, "enable_mask": False}
 
 
@@ -24,7 +26,7 @@ class Case:
     """One row of the table."""
 
     name: str
-    shot: Callable[[int], scenes.Shot]
+    shot: Callable[[SimulationManagerCfg], scenes.Shot]
     size: tuple[int, int] = (64, 64)
     num_envs: int = 256
     options: dict[str, bool] = field(default_factory=dict)
@@ -48,9 +50,9 @@ def cases(robots: tuple[Path, ...]) -> Iterator[Case]:
     yield Case(name, shot, (640, 480), 16)
 
 
-def time_case(case: Case, seconds: float, with_peer: bool) -> tuple[list[float], ...]:
-    """Each round's frames/s: ours, then the peer's if it is wanted. A stereo pair is one frame."""
-    shot = case.shot(case.num_envs)
+def time_case(case: Case, seconds: float, device: str = "cpu") -> tuple[list[float], ...]:
+    """Each round's frames/s: ours, then the peer's. A stereo pair is one frame."""
+    shot = case.shot(SimulationManagerCfg(num_envs=case.num_envs, device=device))
     kind = StereoCameraCfg if case.eyes == 2 else CameraCfg
     with shot.sim as sim:
         camera, subject = (
@@ -60,47 +62,45 @@ def time_case(case: Case, seconds: float, with_peer: bool) -> tuple[list[float],
 
         def ours() -> float:
             subject.set_qpos(subject.get_qpos())  # So that the kinematics and every image are computed again.
-            started = time.perf_counter()
-            camera.get_data()
-            return case.num_envs / (time.perf_counter() - started)
+            return case.num_envs / timed(camera.get_data)
 
-        contenders = [ours, *([_peer(case, shot.sim, camera)] if with_peer else [])]
+        contenders = [ours, _peer(case, shot.sim, camera)]
         take_turns(contenders, 0, rounds=1)
         return take_turns(contenders, seconds)
 
 
 def _peer(case: Case, sim: Any, camera: Any) -> Round:
-    import mujoco_warp
-
-    worlds = min(case.num_envs, max(_PEER_ENVS * 64 * 64 // (case.size[0] * case.size[1]), 1))
+    few = min(case.num_envs, max(_PEER_ENVS * 64 * 64 // (case.size[0] * case.size[1]), 1))
+    worlds = few if sim.device.type == "cpu" else case.num_envs
     poses = camera.get_left_right_arena_pose() if case.eyes == 2 else [camera.get_arena_pose(to_matrix=True)]
     spec = sim.world.scene.full_spec()
     eyes = [spec.worldbody.add_camera(name=f"eye_{eye}", fovy=scenes.FIELD_OF_VIEW).name for eye in range(case.eyes)]
     spec.option.disableflags |= mujoco.mjtDisableBit.mjDSBL_CONTACT
     model = spec.compile()
-    with wp.ScopedDevice("cpu"):
+    with on_torch_stream(sim.device):
         peer_model, data = mujoco_warp.put_model(model), mujoco_warp.make_data(model, nworld=worlds)
-        data.qpos.numpy()[:] = sim.world.backend.state("qpos")[:worlds].numpy()
+        wp.to_torch(data.qpos)[:] = sim.world.backend.state("qpos")[:worlds]
         for stage in (mujoco_warp.kinematics, mujoco_warp.com_pos, mujoco_warp.camlight):
             stage(peer_model, data)
         for name, pose in zip(eyes, poses, strict=True):
-            data.cam_xpos.numpy()[:, model.camera(name).id] = pose[:worlds, :3, 3].numpy()
-            data.cam_xmat.numpy()[:, model.camera(name).id] = pose[:worlds, :3, :3].numpy()
+            wp.to_torch(data.cam_xpos)[:, model.camera(name).id] = pose[:worlds, :3, 3]
+            wp.to_torch(data.cam_xmat)[:, model.camera(name).id] = pose[:worlds, :3, :3]
         cfg = camera.cfg
         outputs = {"render_rgb": cfg.enable_color, "render_depth": cfg.enable_depth, "render_seg": cfg.enable_mask}
         context = mujoco_warp.create_render_context(
             model, worlds, case.size, cam_active=eyes, render_skybox=True, **outputs
         )
 
-    def run() -> float:
-        with wp.ScopedDevice("cpu"):
-            started = time.perf_counter()
+    def render() -> None:
+        with on_torch_stream(sim.device):
             mujoco_warp.refit_bvh(peer_model, data, context)
             mujoco_warp.render(peer_model, data, context)
-            return worlds / (time.perf_counter() - started)
+
+    def run() -> float:
+        return worlds / timed(render)
 
     run()
-    ours = camera.get_data()["depth"][:worlds].flatten(1).numpy()
+    ours = camera.get_data()["depth"][:worlds].flatten(1).numpy(force=True)
     theirs = context.depth_data.numpy()[:, : ours.shape[1]]
     if np.isclose(ours, theirs, rtol=0.01)[ours > 0].mean() < 0.95:
         raise RuntimeError(f"MuJoCo Warp does not see what we see in {case.name!r}, so the times would not compare")

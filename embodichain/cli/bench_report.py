@@ -13,7 +13,9 @@ from rich.table import Table
 
 from embodichain.cli import bench_cameras
 from embodichain.cli import bench_measure as measure
+from embodichain.lab.gym.task_files import load_task
 from embodichain.lab.sim.scene.file_lookup import existing_file
+from embodichain.utils.config_files import ConfigSource
 from embodichain.utils.cores import usable_cores
 
 _ENVS_FOR_MEMORY = 4096
@@ -35,32 +37,28 @@ def introduce(sizes: tuple[int, ...], seconds: float, robots: tuple[Path, ...]) 
     )
 
 
-def report_cameras(robots: tuple[Path, ...], seconds: float) -> None:
+def report_cameras(robots: tuple[Path, ...], seconds: float, device: str = "cpu") -> None:
     """Print the frames/s of each camera case."""
-    has_peer = importlib.util.find_spec("mujoco_warp") is not None
-    table = Table(
-        "colour, depth and mask", "size", "envs", "frames/s", *["MuJoCo Warp", "ratio", "per core"] * has_peer
-    )
+    table = Table("colour, depth and mask", "size", "envs", "frames/s", "MuJoCo Warp", "ratio")
     for case in bench_cameras.cases(robots):
         with console.status(f"Timing {escape(case.name)}"):
-            ours, *peer = bench_cameras.time_case(case, seconds, has_peer)
-        cells = [case.name, "{}x{}".format(*case.size), str(case.num_envs), f"{median(ours):,.0f}"]
-        for rates in peer:
-            ratio = measure.median_ratio(ours, rates)
-            cells += [f"{median(rates):,.1f}", f"{ratio:.1f}x", f"{ratio / usable_cores():.1f}x"]
-        table.add_row(*cells)
+            ours, peer = bench_cameras.time_case(case, seconds, device)
+        ratio = measure.median_ratio(ours, peer)
+        rates = f"{median(ours):,.0f}", f"{median(peer):,.1f}", f"{ratio:.1f}x"
+        table.add_row(case.name, "{}x{}".format(*case.size), str(case.num_envs), *rates)
     console.print(table)
-    if not has_peer:
-        console.print(f"MuJoCo Warp {_INSTALL}")
 
 
-def report_steps(task: str, config: Path | None, sizes: tuple[int, ...], seconds: float, with_envpool: bool) -> None:
+def report_steps(
+    task: str, changes: list[ConfigSource], sizes: tuple[int, ...], seconds: float, with_envpool: bool
+) -> None:
     """Print the env steps/s at each batch size, the memory of an env, and the comparison with EnvPool."""
+    cfg = load_task(task, *changes)
     console.print(f"{task}: env steps/s with random actions and resets.")
-    table = Table("envs", "env.step", "bare Batch.step", "share of bare")
+    table = Table("envs", "env.step", "bare physics", "share of bare")
     for size in sizes:
         with console.status(f"Timing {size} envs"):
-            ours, bare = measure.against_bare_physics(task, config, size, seconds)
+            ours, bare = measure.against_bare_physics(cfg, size, seconds)
         table.add_row(
             f"{size:,}",
             f"{median(ours):,.0f}",
@@ -70,9 +68,7 @@ def report_steps(task: str, config: Path | None, sizes: tuple[int, ...], seconds
     console.print(table)
 
     with console.status("Measuring memory"):
-        console.print(
-            f"Memory: {measure.bytes_per_env(task, config, _ENVS_FOR_MEMORY) / 1000:.1f} KB for each added env"
-        )
+        console.print(f"Memory: {measure.bytes_per_env(cfg, _ENVS_FOR_MEMORY) / 1000:.1f} KB for each added env")
 
     if with_envpool and importlib.util.find_spec("envpool") is None:
         console.print(f"EnvPool {_INSTALL}")

@@ -39,7 +39,7 @@ class Shot:
         }
 
 
-def primitives(num_envs: int) -> Shot:
+def primitives(cfg: SimulationManagerCfg) -> Shot:
     """24 coloured solids that turn on hinges, over the textured ground."""
     rng, bodies = np.random.default_rng(0), ""
     for index in range(24):
@@ -48,10 +48,10 @@ def primitives(num_envs: int) -> Shot:
         )
         bodies += f"""<body pos="{index % 6 * 0.45 - 1.1} {index // 6 * 0.45 - 0.7} 0.3"><joint axis="1 0.5 0"/>
             <geom type="{_PRIMITIVES[index % 5]}" size="{size}" pos="0 0 .1" rgba="{rgb} 1" contype="0"/></body>"""
-    return Shot(_from_text(f"<worldbody>{bodies}</worldbody>", num_envs), np.array([0, -3, 1.7]), np.array([0, 0, 0.3]))
+    return Shot(_from_text(f"<worldbody>{bodies}</worldbody>", cfg), np.array([0, -3, 1.7]), np.array([0, 0, 0.3]))
 
 
-def height_field(num_envs: int) -> Shot:
+def height_field(cfg: SimulationManagerCfg) -> Shot:
     """Hills of 256 x 256 points that fill the view, from a camera that turns on a mast."""
     x, y = np.meshgrid(*[np.linspace(0, 12, 256)] * 2)
     elevation = " ".join(f"{z:.3f}" for z in (np.sin(2 * x) * np.cos(3 * y) + 0.3 * np.sin(7 * x + 5 * y)).flat)
@@ -60,12 +60,12 @@ def height_field(num_envs: int) -> Shot:
         <material name="m" texture="t" texrepeat="12 12"/></asset>
         <worldbody><geom type="hfield" hfield="hills" material="m"/>
         <body name="mast" pos="0 0 2"><joint/><geom size="0.01" group="3"/></body></worldbody>"""
-    return Shot(_from_text(text, num_envs), np.zeros(3), np.array([1, 0, -0.8]), "mast")
+    return Shot(_from_text(text, cfg), np.zeros(3), np.array([1, 0, -0.8]), "mast")
 
 
-def robot(path: Path, num_envs: int, close_up: bool = False) -> Shot:
+def robot(path: Path, cfg: SimulationManagerCfg, close_up: bool = False) -> Shot:
     """A robot's file, from just far enough to hold it whole; or so near that its largest mesh fills the view."""
-    sim = _from_file(path, num_envs)
+    sim = _from_file(path, cfg)
     model, data = sim.mj_model, mujoco.MjData(sim.mj_model)
     mujoco.mj_resetDataKeyframe(model, data, 0)
     mujoco.mj_kinematics(model, data)
@@ -81,17 +81,17 @@ def robot(path: Path, num_envs: int, close_up: bool = False) -> Shot:
     return Shot(sim, (low + high) / 2 + side * distance, (low + high) / 2)
 
 
-def _from_text(sections: str, num_envs: int) -> SimulationManager:
+def _from_text(sections: str, cfg: SimulationManagerCfg) -> SimulationManager:
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder) / "scene.xml").write_text(f"<mujoco>{sections}</mujoco>")
-        return _from_file(path, num_envs, spread=3.0)
+        return _from_file(path, cfg, spread=3.0)
 
 
-def _from_file(path: Path, num_envs: int, spread: float = 0.4) -> SimulationManager:
-    sim = SimulationManager(SimulationManagerCfg(num_envs=num_envs))
+def _from_file(path: Path, cfg: SimulationManagerCfg, spread: float = 0.4) -> SimulationManager:
+    sim = SimulationManager(cfg)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # They are about physics, and nothing is stepped.
         asset = sim.add_articulation(ArticulationCfg(uid="subject", fpath=str(path)))
-    offsets = np.random.default_rng(1).uniform(-spread, spread, (num_envs, len(asset.joint_names)))
+    offsets = np.random.default_rng(1).uniform(-spread, spread, (sim.num_envs, len(asset.joint_names)))
     asset.set_qpos(asset.default_qpos + asset.default_qpos.new_tensor(offsets))
     return sim

@@ -37,7 +37,7 @@ def run_demo(num_envs: int, seconds: float, out: Path) -> None:
     if not 1 <= seconds < math.inf:
         raise ValueError(f"--seconds must be at least 1, got {seconds}")
     out.mkdir(parents=True, exist_ok=True)
-    console = Console(markup=False, highlight=False)
+    console = Console(markup=False, highlight=False, soft_wrap=True)
     _walk(console, num_envs, seconds, out)
     with console.status("Lifting a cube"):
         _lift(out / "cameras.png")
@@ -59,8 +59,8 @@ def _lift(out: Path) -> None:
 
 def _walk(console: Console, num_envs: int, seconds: float, out: Path) -> None:
     with console.status("Building the scene (the first run also compiles the kernels)"):
-        cfg = overlay(SHIPPED_RUN.read_config(), _FILMED)
-        envs = TaskEnv(cfg.replace(sim=cfg.sim.replace(num_envs=num_envs)), render_mode="rgb_array")
+        cfg = overlay(SHIPPED_RUN.read_config(), _FILMED | {"sim": {"num_envs": num_envs, "num_threads": None}})
+        envs = TaskEnv(cfg, render_mode="rgb_array")
         obs = envs.reset(seed=0)[0]
     policy, names, footfalls = shipped_policy(), foot_names(envs), Footfalls(envs)
     steps = round(seconds / envs.control_dt)

@@ -31,6 +31,7 @@ class Driver:
         films: bool = False,
     ) -> None:
         self._act: Callable[[], Tensor]
+        self._is_new: Tensor | None = None
         if Path(source).expanduser().is_dir() or source.endswith(".pt"):
             from embodichain.learn.policy import Policy
 

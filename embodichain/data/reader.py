@@ -43,7 +43,7 @@ class Recording(Sequence[TensorDict]):
         with self._opened(index) as file:
             names: list[str] = []
             file.visititems(lambda name, item: names.append(name) if isinstance(item, h5py.Dataset) else None)
-            rows, data = range(len(file["reward"]))[steps], {}
+            rows, data = range(len(file["reward"]))[steps], dict[Any, torch.Tensor]()
             if rows.step != 1:
                 raise ValueError(f"steps must be a run of steps, got {steps}")
             for name in (names[own] for own in match("dataset", keys, names)):

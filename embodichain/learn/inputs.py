@@ -15,7 +15,7 @@ Key = tuple[str, ...]
 
 def observation_keys(env: TaskEnv, names: Sequence[str] | None = None) -> dict[str, Key]:
     """Where each of `names` is in an observation. A name is a group's, or "uid/key"; None is all of them."""
-    groups = {name: (name,) for name in env.cfg.observations}
+    groups: dict[str, Key] = {name: (name,) for name in env.cfg.observations}
     sensors = {uid: env.sim.get_sensor(uid).cfg.get_data_types() for uid in env.cfg.observed_sensors}
     keys = groups | {f"{uid}/{key}": ("sensor", uid, key) for uid, own in sensors.items() for key in own}
     return keys if names is None else {name: lookup("observation", name, keys) for name in names}

@@ -35,7 +35,10 @@ class Policy:
             raise FileNotFoundError(f"{run} has no checkpoint yet")
         checkpoint = read_checkpoint(path := paths[-1])
         self.env_steps: int = checkpoint["env_steps"]
-        here = {"sim": {"num_envs": num_envs, "device": "cpu"}, "train": {"steps_per_iteration": 1}}
+        here = {
+            "sim": {"num_envs": num_envs, "device": "cpu", "num_threads": None},
+            "train": {"steps_per_iteration": 1},
+        }
         for source in (here, *changes):
             cfg = overlay(cfg, source)
         self.env = TaskEnv(cfg, autoreset_mode, "rgb_array" if films and cfg.has_film else None)

@@ -30,7 +30,9 @@ class Sb3Env(VecEnv):
         self._images = [name for name, key in self._keys.items() if is_image(self.env, key)]
         self._ages = np.zeros(self.env.num_envs, int)
         boxes: dict[str, spaces.Space[Any]] = {
-            name: spaces.Box(*((0, 255) if x.dtype == np.uint8 else (-np.inf, np.inf)), x.shape[1:], x.dtype.type)
+            name: spaces.Box(0, 255, x.shape[1:], np.uint8)
+            if x.dtype == np.uint8
+            else spaces.Box(-np.inf, np.inf, x.shape[1:])
             for name, x in self._arrays(self.env.reset()[0]).items()
         }
         space = spaces.Dict(boxes) if self._only is None else boxes[self._only]

@@ -104,7 +104,7 @@ def nested(values: Mapping[str, Any]) -> dict[str, Any]:
 
 def flattened(data: Mapping[str, Any]) -> dict[str, Any]:
     """The inverse of `nested`."""
-    leaves = {}
+    leaves: dict[str, Any] = {}
     for key, value in data.items():
         inner = flattened(value) if isinstance(value, Mapping) else None
         leaves |= {key: value} if inner is None else {f"{key}.{rest}": leaf for rest, leaf in inner.items()}

@@ -1,6 +1,7 @@
 """A web page that shows one env of a batch. Whoever steps the batch asks it what the user wants."""
 
 import contextlib
+import functools
 import io
 import queue
 import socket
@@ -50,9 +51,9 @@ class Viewer:
             gui.add_checkbox("Pause", False),
             gui.add_checkbox("Follow", env.cfg.robot is not None),
         )
-        self._status = gui.add_text("Steps", "0", disabled=True)
+        self._status: Any = gui.add_text("Steps", "0", disabled=True)
         for label in ("Step", "Reset"):
-            gui.add_button(label).on_click(lambda _, label=label: self._requests.put(label.lower()))
+            gui.add_button(label).on_click(functools.partial(self._ask, label.lower()))
         self._plots = (
             {"reward": Plot(gui, "Reward terms (per s)", list(env.cfg.rewards), env.control_dt)}
             if env.cfg.rewards
@@ -137,6 +138,9 @@ class Viewer:
     def close(self) -> None:
         """Stop serving."""
         self._server.stop()
+
+    def _ask(self, request: str, event: object) -> None:
+        self._requests.put(request)
 
     def _image(self, camera: Camera, key: str) -> np.ndarray:
         if camera.is_observed:

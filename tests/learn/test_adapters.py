@@ -120,8 +120,8 @@ def test_torchrl_learns():
     actor = ProbabilisticActor(head, ["loc", "scale"], distribution_class=TanhNormal, return_log_prob=True)
     critic = ValueOperator(torch.nn.Linear(1, 1), ["policy"])
     loss, advantage = ClipPPOLoss(actor, critic), GAE(gamma=0.9, lmbda=0.9, value_network=critic, average_gae=True)
-    optimizer = torch.optim.Adam(loss.parameters(), 0.03)
-    for _ in range(12):
+    optimizer = torch.optim.Adam(loss.parameters(), 0.05)
+    for _ in range(20):
         with torch.no_grad(), set_exploration_type(ExplorationType.RANDOM):
             rollout = advantage(env.rollout(20, actor))
         for _ in range(4):

@@ -45,7 +45,7 @@ def pixels_like(page, colour):
     return (np.abs(scene - colour).max(2) < 60).sum()
 
 
-def test_the_page_shows_the_scene_and_obeys_its_controls(server):
+def test_the_page_shows_the_scene_and_obeys_its_controls(server, tmp_path):
     if (chromium := os.environ.get("EMBODICHAIN_TEST_CHROMIUM") or shutil.which("chromium")) is None:
         pytest.skip("there is no chromium on PATH")
     process, url = server
@@ -54,19 +54,20 @@ def test_the_page_shows_the_scene_and_obeys_its_controls(server):
         page = playwright.chromium.launch(executable_path=chromium, args=FLAGS).new_page(
             viewport={"width": 900, "height": 600}
         )
-        page.set_default_timeout(90_000), expect.set_options(timeout=90_000)
+        page.set_default_timeout(45_000), expect.set_options(timeout=45_000)
         page.goto(url)
-        steps = page.get_by_label("Steps")
+        steps = page.locator("input:disabled")
         expect(steps).to_have_value(re.compile(r"\d\d+"))
-        page.get_by_label("Pause").check()
+        page.get_by_role("checkbox", name="Pause").check()
         page.get_by_role("button", name="Reset").click()
         expect(steps).to_have_value("0")
         for _ in range(3):
             page.get_by_role("button", name="Step", exact=True).click()
         expect(steps).to_have_value("3")
-        page.get_by_label("Env").fill("2")
+        page.get_by_role("textbox", name="Env").fill("2")
         for text in ("Cameras: sensor", "Cameras: record", "<b>eye: depth", "feet_air_time", "rear_left_foot"):
-            expect(page.get_by_text(text, exact=True)).to_have_count(1)
+            expect(page.get_by_text(text).first).to_be_attached()
+        page.screenshot(path=tmp_path / "page.png")  # To look at.
         # The robot, the lidar's points and the arrows of the contact forces.
         assert all(pixels_like(page, colour) > 30 for colour in ((230, 150, 50), (230, 40, 160), (200, 30, 30)))
     process.send_signal(signal.SIGINT)

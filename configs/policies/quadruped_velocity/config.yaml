@@ -2,7 +2,7 @@ format_version: 1
 task: EmbodiChain/QuadrupedVelocity-v0
 sim: {num_envs: 1, physics_dt: 0.005, device: cpu, backend: auto, num_threads: 1, gravity: null, ground: true, ground_friction: null,
   integrator: null, solver: null, iterations: null, ls_iterations: null, noslip_iterations: null, tolerance: null, cone: null,
-  impratio: null, solver_memory_mb: 64.0}
+  impratio: null, solver_memory_mb: 64.0, max_contacts: null, max_constraints: null}
 substeps: 4
 max_episode_steps: 1000
 robot:
@@ -25,6 +25,9 @@ sensor:
   init_pos: [0.0, 0.0, 0.0]
   init_rot: [0.0, 0.0, 0.0]
   init_local_pose: null
+  period: 0.0
+  latency: 0.0
+  noise: {}
   rigid_uid_list: []
   articulation_cfg_list:
   - articulation_uid: robot
@@ -36,11 +39,16 @@ sensor:
   init_pos: [0.0, 0.0, 0.0]
   init_rot: [0.0, 0.0, 0.0]
   init_local_pose: null
+  period: 0.0
+  latency: 0.0
+  noise: {}
   width: 640
   height: 480
   near: 0.005
   far: 100.0
   intrinsics: null
+  distortion: null
+  camera_info: null
   extrinsics:
     pos: [0.0, 0.0, 0.0]
     quat: [0.0, 0.0, 0.0, 1.0]
@@ -190,8 +198,8 @@ rewards:
     params: {tolerance: 0.5}
   feet_air_time:
     func: embodichain.lab.gym.terms.feet:FeetAirTime
-    weight: 35.0
-    params: {target: 0.13, minimum: 0.1, maximum: 0.3}
+    weight: 50.0
+    params: {target: 0.1, minimum: 0.1, maximum: 0.2}
   feet_slip:
     func: embodichain.lab.gym.terms.feet:feet_slip
     weight: -0.1
@@ -222,7 +230,7 @@ rewards:
     params: {}
   joint_deviation:
     func: embodichain.lab.gym.terms.rewards:joint_deviation
-    weight: -0.1
+    weight: -0.2
     params: {}
   joint_limits:
     func: embodichain.lab.gym.terms.rewards:joint_limits

@@ -11,7 +11,7 @@ from embodichain.lab.sim import Robot
 from embodichain.utils import MISSING, Config, configclass
 from embodichain.utils.field_types import NonNegative, Positive
 from embodichain.utils.names import by_name, match
-from embodichain.utils.tensors import as_index, checked_ids
+from embodichain.utils.tensors import as_index, listed_ids
 
 if TYPE_CHECKING:
     from embodichain.lab.gym.task_env import TaskEnv
@@ -84,7 +84,7 @@ class EndEffectorDeltaActionCfg(ActionCfg):
         if indirect := [robot.control_names[i] for i in ids if robot.control_joints[i] is None]:
             raise ValueError(f"the controls {indirect} drive no single joint: leave them out of `controls`")
         joints = as_index([robot.joint_names.index(str(robot.control_joints[i])) for i in ids], env.device)
-        chosen = checked_ids(ids, len(robot.control_names), env.device)
+        chosen = listed_ids(ids, len(robot.control_names), env.device)
         scales = [self.position_scale] * 3 + ([self.rotation_scale] * 3 if self.rotation_scale else [])
         scale = torch.tensor(scales, device=env.device)
         regulariser = torch.eye(len(scales), device=env.device) * max(self.damping**2, 1e-8)
@@ -111,5 +111,5 @@ def _scaled(robot: Robot, ids: list[int], scale: float | dict[str, float], offse
     if unscaled := [name for name in names if name not in scales]:
         raise ValueError(f"scale has no value for the controls {unscaled}")
     factors = offset.new_tensor([scales[name] for name in names])
-    chosen = None if names == robot.control_names else checked_ids(ids, len(robot.control_names), robot.device)
+    chosen = None if names == robot.control_names else listed_ids(ids, len(robot.control_names), robot.device)
     return Action(len(ids), lambda action: robot.set_control(torch.addcmul(offset, action, factors), chosen))

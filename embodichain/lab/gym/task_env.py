@@ -174,7 +174,7 @@ class TaskEnv(VectorEnv[Any, Any, Any]):
             info: dict[str, Any] = {"log": self._rewards.episode_sums(), "_log": ended, "diverged": diverged}
             self._events.timers.tick()
             news = self._events.timers.news.numpy(force=True)  # The one wait for a GPU.
-            happened = news.any(1).tolist()
+            happened: Any = news.any(1).tolist()
 
             def envs_in(row: int) -> Tensor:
                 return known_ids(news[row].nonzero()[0], self.num_envs, self.device)

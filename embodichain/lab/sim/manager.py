@@ -311,7 +311,7 @@ class SimulationManager:
         self._check_open()
         if not isinstance(cfg, kind | Mapping):
             raise TypeError(f"expected a {kind.__name__} or a dict, got {type(cfg).__name__}")
-        own = kind.from_dict(cfg) if isinstance(cfg, Mapping) else cfg.copy()
+        own: Any = kind.from_dict(cfg) if isinstance(cfg, Mapping) else cfg.copy()
         own.validate()
         taken = {GROUND, *self._assets, *self._lights, *self._sensors}
         if own.uid is None:

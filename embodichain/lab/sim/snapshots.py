@@ -76,7 +76,7 @@ def _live(sim: "SimulationManager") -> dict[str, Any]:
 
 
 def _leaves(tree: Any) -> dict[tuple[str, ...], Tensor]:
-    leaves = {}
+    leaves: dict[tuple[str, ...], Tensor] = {}
     for key, value in tree.items():
         leaves |= (
             {(key,): value} if isinstance(value, Tensor) else {(key, *rest): x for rest, x in _leaves(value).items()}

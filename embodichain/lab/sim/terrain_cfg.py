@@ -86,7 +86,10 @@ class ObstaclesCfg(TileCfg):
     def heights(self, x: np.ndarray, y: np.ndarray, difficulty: float, rng: np.random.Generator) -> np.ndarray:
         heights = np.zeros_like(x)
         for _ in range(self.count):
-            (across, along), (width, length) = rng.uniform(x.min(), x.max(), 2), rng.uniform(*sorted(self.edge), 2)
+            (across, along), (width, length) = (
+                rng.uniform(x.min(), x.max(), 2),
+                rng.uniform(min(self.edge), max(self.edge), 2),
+            )
             heights[(abs(x - across) < width / 2) & (abs(y - along) < length / 2)] = rng.uniform(0.5, 1)
         return _graded(self.height, difficulty) * heights * self._off_platform(x, y)
 

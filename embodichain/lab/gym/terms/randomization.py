@@ -16,6 +16,7 @@ from embodichain.lab.sim.sensors import Camera
 from embodichain.utils.field_types import Fraction, NonNegative, NonNegativeRange, Period
 from embodichain.utils.names import lookup, match
 from embodichain.utils.rotations import composed, quat_of_rotation_vector
+from embodichain.utils.tensors import Index
 
 Names = str | list[str] | None
 
@@ -100,6 +101,7 @@ class RandomizeColor:
 
     def __init__(self, env: TaskEnv, strength: Fraction = 1.0, asset: str | None = None, links: Names = None) -> None:
         self._strength = strength
+        self._bodies: Index
         self._bodies, self._count = (slice(0, 1), 1) if asset == GROUND else asset_of(env, asset).body_index(links)
 
     def __call__(self, env: TaskEnv, env_ids: Tensor) -> None:

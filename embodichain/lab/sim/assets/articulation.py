@@ -125,7 +125,12 @@ class Articulation(Asset):
             for joint, leader, rule in self._followers:
                 if leader in moved and joint not in moved:
                     at = self.sim.world.backend.state("qpos")[self._envs(env_ids), self._joint_columns[leader, 0], None]
-                    self._write("qpos", sum(c * at**power for power, c in enumerate(rule.coef)), [joint], env_ids)
+                    self._write(
+                        "qpos",
+                        sum(c * at**power for power, c in enumerate(rule.coef.astype(float).tolist())),
+                        [joint],
+                        env_ids,
+                    )
                     moved.add(joint)
 
     def set_qvel(self, values: Tensor, joint_ids: Ids = None, env_ids: Ids = None) -> None:

@@ -117,6 +117,8 @@ class MjxBackend(ArrayBackend):
         def to_jax(tensors: dict[str, Tensor]) -> Arrays:
             return {name: jax.dlpack.from_dlpack(x) for name, x in tensors.items() if x.numel()}
 
+        if not self._model.nv:  # MJX's dynamics need something that moves.
+            stage = _poses
         state = to_jax({name: self._arrays[name] for name in STATE_FIELDS})
         results = self._jitted(stage, with_loads)(state, to_jax(self._parameters), to_jax({"friction": self._friction}))
         for name, values in jax.block_until_ready(
@@ -137,6 +139,10 @@ def _jitted(model: Any, data: Any, stage: Callable[..., Arrays], with_loads: boo
 
 def _fields(d: Any, names: tuple[str, ...]) -> Arrays:
     return {name: getattr(d._impl if name in _LOADS else d, name) for name in names}
+
+
+def _poses(m: Any, d: Any, friction: Any, with_loads: bool) -> Arrays:
+    return _fields(mjx.kinematics(m, d), ("xpos", "xquat"))
 
 
 def _kinematics(m: Any, d: Any, friction: Any, with_loads: bool) -> Arrays:

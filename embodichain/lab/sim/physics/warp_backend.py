@@ -40,7 +40,7 @@ def _overrule_friction(
     count: wp.array[int],
     pool: ContactPool,
     overruled: wp.array2d[float],
-    friction: wp.array[_Friction],  # type: ignore[valid-type]
+    friction: wp.array[_Friction],
     dim: wp.array[int],
 ) -> None:
     """This engine has one priority for a geom in all envs, so a friction is set on the contacts themselves."""

@@ -17,7 +17,11 @@ from embodichain.lab.sim.scene import Part, Scene
 from embodichain.lab.sim.scene.surprises import surprises
 from embodichain.utils.cores import usable_cores
 from embodichain.utils.kernels import Launchers
+from embodichain.utils.memory import check_fits
 from embodichain.utils.tensors import ALL, Index, host_rows, known_ids, put, refuse_unless, upload
+
+# What an env takes at least, with its contact rows and a task's buffers.
+_BYTES_PER_ENV, _BYTES_PER_BODY, _BYTES_PER_DOF = 4000, 200, 300
 
 
 class World:
@@ -26,6 +30,7 @@ class World:
     def __init__(self, cfg: SimulationManagerCfg) -> None:
         self.device, self.engine = checked_engine(cfg)
         self.num_envs = cfg.num_envs
+        self._check_memory(Scene(cfg, []))
         self.threads = min(cfg.num_threads or usable_cores(), cfg.num_envs)
         self.scene = Scene(cfg, [])
         self.contacts = ContactRows(cfg.num_envs, self.device)
@@ -65,6 +70,7 @@ class World:
         """Append a part to the scene."""
         scene = Scene(self.scene.cfg, [*self.scene.parts, part], self.scene.shifts_mass)
         check_scene(self.engine, scene)
+        self._check_memory(scene)
         for message in surprises(scene):
             warnings.warn(message, stacklevel=4)
         self.scene = scene
@@ -216,6 +222,10 @@ class World:
         put(self.friction, envs, bodies, friction.double())
         self._apply_friction(backend, envs)
         self.changed(envs, moved=False)
+
+    def _check_memory(self, scene: Scene) -> None:
+        per_env = _BYTES_PER_ENV + _BYTES_PER_BODY * scene.total("nbody") + _BYTES_PER_DOF * scene.total("nv")
+        check_fits(self.num_envs * per_env, f"a simulation of {self.num_envs:,} envs", self.device)
 
     def _note_move(self, envs: Index) -> None:
         self.redraw(envs)

@@ -115,13 +115,12 @@ def load_geometry(model: mujoco.MjModel, mask_ids: np.ndarray, device: torch.dev
     sky.first, sky.count, sky.resolution = atlas.add(skies[0] if len(skies) else -1)
     lights, ambient = light_records(model)
     geometry.sky, geometry.ambient = sky, wp.vec3(*ambient)
+    tops = model.hfield_size[:, 2].repeat(model.hfield_nrow * model.hfield_ncol)
     arrays |= {
         "shapes": _records(Shape, shapes),
         "surfaces": _records(Surface, surfaces),
         "grids": np.array([_grid(model, i) for i in geoms], np.int32),
-        "heights": np.float32(
-            model.hfield_data * model.hfield_size[:, 2].repeat(model.hfield_nrow * model.hfield_ncol)
-        ),
+        "heights": (model.hfield_data * tops).astype(np.float32),
         "mask_ids": np.r_[0, mask_ids[geoms]].astype(np.int32),
         "lights": _records(Light, lights),
         "levels": np.array(atlas.levels, Level.numpy_dtype()),  # type: ignore[attr-defined]

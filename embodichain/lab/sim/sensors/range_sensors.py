@@ -92,7 +92,7 @@ class LidarCfg(RangeSensorCfg):
             return np.radians(np.linspace(low, high, count) if count > 1 else [(low + high) / 2])
 
         half = self.horizontal_fov / 2
-        turn = (0, 360 - 360 / self.samples) if half == 180 else (-half, half)
+        turn: tuple[float, float] = (0, 360 - 360 / self.samples) if half == 180 else (-half, half)
         azimuth, elevation = (
             x.ravel() for x in np.meshgrid(evenly(*turn, self.samples), evenly(*self.vertical_fov, self.channels))
         )

@@ -1,0 +1,75 @@
+"""Long use, and rough use."""
+
+import _thread
+import functools
+import runpy
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from scenes import VELOCITY_TASK
+
+WEAR = runpy.run_path(str(Path(__file__).parents[1] / "scripts/wear.py"))
+
+
+@pytest.mark.parametrize(
+    "run", [functools.partial(WEAR["long_run"], 16_000, 32), functools.partial(WEAR["many_lives"], 24)]
+)
+def test_memory_threads_and_files_stay_flat(run):
+    _, (memory, threads, files), _, last = run()
+    assert last[0] < memory + 10 and last[1] <= threads and last[2] <= files
+
+
+def rollout(task):
+    envs = gym.make_vec(task, num_envs=4)
+    envs.reset(seed=0)
+    return [envs.step(torch.full_like(envs.action, 0.3))[0] for _ in range(30)][-1]
+
+
+def test_managers_in_threads_of_one_process_do_not_meet():
+    tasks, threads = [VELOCITY_TASK, "EmbodiChain/CartpoleCamera-v0"] * 2, torch.get_num_threads()
+    expected = [rollout(task) for task in tasks]
+    with ThreadPoolExecutor(4) as pool:
+        assert all((ours == alone).all() for ours, alone in zip(pool.map(rollout, tasks), expected, strict=True))
+    assert torch.get_num_threads() == threads
+
+
+def test_after_ctrl_c_in_a_step_a_seeded_reset_starts_clean():
+    task = "EmbodiChain/ArmLift-v0"
+    envs, expected = gym.make_vec(task, num_envs=4), rollout(task)
+    envs.reset(seed=1)
+    for delay in np.random.default_rng(0).uniform(0.001, 0.02, 15):
+        with pytest.raises(KeyboardInterrupt):
+            threading.Timer(delay, _thread.interrupt_main).start()
+            while True:
+                envs.step(torch.ones_like(envs.action))
+    envs.reset(seed=0)
+    assert ([envs.step(torch.full_like(envs.action, 0.3))[0] for _ in range(30)][-1] == expected).all()
+
+
+@pytest.mark.filterwarnings("ignore:.*multi-threaded")
+@pytest.mark.parametrize("context", ["fork", "spawn"])
+def test_gymnasiums_async_vector_env_gives_what_ours_gives(context):
+    task = "EmbodiChain/CartpoleCamera-v0"
+    rollout(task)  # This leaves threads behind, which a forked child does not get.
+    torch.ones(512, 512).exp().sum()
+    envs = gym.make_vec(f"embodichain:{task}", 2, "async", {"context": context})
+    envs.reset_async(seed=0), envs.reset_wait(timeout=120)
+    for _ in range(3):
+        envs.step_async(np.full((2, 1), 0.3, np.float32))
+        obs = envs.step_wait(timeout=60)[0]
+    envs.close()
+    ours = gym.make_vec(task, num_envs=2)
+    ours.reset(seed=0)
+    for _ in range(3):
+        expected = ours.step(torch.full((2, 1), 0.3))[0]
+    assert np.array_equal(obs["sensor"]["eye"]["color"], expected["sensor", "eye", "color"])
+
+
+def test_a_batch_past_the_machines_memory_is_refused_at_once():
+    with pytest.raises(ValueError, match=r"1,000,000,000 envs.* GB of memory"):
+        gym.make_vec(VELOCITY_TASK, num_envs=10**9)
