@@ -26,7 +26,10 @@ from embodichain.learn.torchrl_env import TorchRLEnv
 from embodichain.utils.config_files import overlay
 
 ANT = {"robot": {"fpath": str(files("gymnasium.envs") / "mujoco/assets/ant.xml")}}
-COLUMNS = "task | envs | steps/s | of bare | manager | make | numpy | rsl_rl | SB3 | TorchRL | recorder | build, s | first step, ms | reset one, ms"
+COLUMNS = (
+    "task | envs | steps/s | of bare | manager | make | numpy | rsl_rl | SB3 | TorchRL | recorder"
+    " | build, s | first step, ms | reset one, ms"
+)
 
 
 def row(cfg: TaskCfg, num_envs: int, seconds: float) -> list[str]:

@@ -63,9 +63,8 @@ def alone(robot: str, sizes: tuple[int, ...], seconds: float) -> None:
                 cells[name].append(f"{1e6 * median(times) / size:,.1f}")
                 cells[name] += [f"{1e3 * added:,.0f}"] * (size == sizes[-1])
                 sim.get_sensor("it").destroy()
-    print(
-        f"| µs per env and read | {' | '.join(map(str, sizes))} | add and first read, ms |\n|{' --- |' * (len(sizes) + 2)}"
-    )
+    print(f"| µs per env and read | {' | '.join(map(str, sizes))} | add and first read, ms |")
+    print(f"|{' --- |' * (len(sizes) + 2)}")
     for name, own in cells.items():
         print(f"| {name} | {' | '.join(own)} |")
 

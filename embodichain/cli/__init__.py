@@ -72,7 +72,7 @@ def train(
         config: A YAML or JSON file to lay over the task.
         set: Changes to lay over that, such as rewards.tilt.weight=-1.
     """
-    # Torch reads these as it loads. Without them its idle threads spin for milliseconds on the cores that physics needs.
+    # Torch reads these as it loads. Without them its idle threads spin on the cores that physics needs.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     from embodichain.cli.train_run import run_training

@@ -40,7 +40,7 @@ Round = Callable[[], float]
 def against_bare_physics(
     cfg: TaskCfg, num_envs: int, seconds: float, warm_up: int = 600_000
 ) -> tuple[list[float], ...]:
-    """Each round's env steps/s for `env.step`, and for `Batch.step`, or graphs of `mujoco_warp.step`, on the same model.
+    """Each round's env steps/s for `env.step`, and on its model for `Batch.step` or graphs of `mujoco_warp.step`.
 
     The bare batch replays states and controls that the env went through. Left to itself, it would fill
     with fallen robots, whose many contacts would flatter the env.

@@ -17,14 +17,18 @@ from playwright.sync_api import expect, sync_playwright
 from embodichain.cli import main
 
 SENSORS = [
-    "sensor.<b>eye={sensor_type: Camera, width: 80, height: 40, enable_mask: false, extrinsics: {parent: head, eye: [0.02, 0, 0], target: [1, 0, -0.3]}}",
-    "sensor.lidar={sensor_type: Lidar, vertical_fov: [-30, -10], channels: 6, ignore_parent: true, offset: {parent: robot, pos: [0, 0, 0.1]}}",
+    "sensor.<b>eye={sensor_type: Camera, width: 80, height: 40, enable_mask: false,"
+    " extrinsics: {parent: head, eye: [0.02, 0, 0], target: [1, 0, -0.3]}}",
+    "sensor.lidar={sensor_type: Lidar, vertical_fov: [-30, -10], channels: 6,"
+    " ignore_parent: true, offset: {parent: robot, pos: [0, 0, 0.1]}}",
     "sensor.film={width: 240, height: 120, enable_antialiasing: false}",
     "events.push=null",
 ]
 FLAGS = [
     "--disable-background-networking",
     "--disable-component-update",
+    "--disable-quic",
+    "--disable-sync",
     "--use-angle=swiftshader",
     "--enable-unsafe-swiftshader",
 ]

@@ -89,7 +89,7 @@ class JointDrivePropertiesCfg(Config):
 
 @configclass(kw_only=True)
 class ArticulationCfg(EntityCfg):
-    """Jointed bodies from an MJCF or URDF file, or from "menagerie:name". What is left at None stays as the file has it."""
+    """Jointed bodies from an MJCF or URDF file, or from "menagerie:name". None keeps what the file has."""
 
     init_pos: Vec3 | None = None
     init_rot: Vec3 | None = None

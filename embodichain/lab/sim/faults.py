@@ -17,7 +17,7 @@ _ADVICE = {
     'in info["diverged"] and sim.last_diverged.',
     OUT_OF_MEMORY: "had contacts that MuJoCo left out of the physics: raise solver_memory_mb",
     TOO_MANY_CONTACTS: "had more contacts than the engine has room for: raise SimulationManagerCfg.max_contacts",
-    TOO_MANY_CONSTRAINTS: "had more constraints than the engine has room for: raise SimulationManagerCfg.max_constraints",
+    TOO_MANY_CONSTRAINTS: "had more constraints than there is room for: raise SimulationManagerCfg.max_constraints",
     ROWS_CUT: "had contacts that are missing from a sensor's data: raise its max_contacts_per_env. dropped_contacts "
     "keeps the count.",
 }

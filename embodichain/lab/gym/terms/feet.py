@@ -117,7 +117,7 @@ def feet_slip(env: TaskEnv, history: str = "feet") -> PerEnv:
 
 @bound_term
 def uneven_gait(env: TaskEnv, history: str = "feet", longest: float = 0.5) -> PerEnv:
-    """The variance among the feet of their latest flights, plus that of their stances; each counts up to `longest` s."""
+    """The variance of the feet's latest flights, plus that of their stances; each counts up to `longest` s."""
     return PerEnv(env, _unevenness, feet=env.histories[history].bodies, longest=longest)
 
 

@@ -1,4 +1,4 @@
-"""From MuJoCo's arrays, as MuJoCo Warp and MJX keep them, to ours. Their quaternions are wxyz, their twists angular first."""
+"""From the arrays of MuJoCo Warp and MJX to ours. Their quaternions are wxyz, their twists angular first."""
 
 import warp as wp
 

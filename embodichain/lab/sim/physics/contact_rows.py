@@ -56,7 +56,7 @@ class ContactRows:
         fill(self.lost, envs)
 
     def last_substep(self) -> dict[str, Tensor]:
-        """For a snapshot: that substep's rows as bytes, from the first on; how many they are; and how many were lost."""
+        """For a snapshot: that substep's rows as bytes, from the first on; their number; and how many were lost."""
         first, end = self.bounds[:, self.substeps - 1].long(), self.bounds[:, self.substeps]
         steps = torch.arange(max(int((end - first).max()), 1), device=first.device)
         rows = self.rows.bytes.take_along_dim((first[:, None] + steps).clamp(max=self.capacity - 1)[..., None], 1)

@@ -1,4 +1,4 @@
-"""From a point of a distorted image to its ray, in OpenCV's two lens models. Points are (u - cx) / fx, (v - cy) / fy."""
+"""From a distorted image's point to its ray, in OpenCV's two lens models. Points are (u - cx) / fx, (v - cy) / fy."""
 
 from typing import Any
 

@@ -151,7 +151,7 @@ class BaseSensor(BatchEntity, ABC):
         return self._data
 
     def misses(self, key: str, data: TensorDict) -> Tensor:
-        """For noise: (N, ...) bool with an entry for each pixel, ray or whole sample of `data[key]`; true if it is empty."""
+        """For noise: (N, ...) bool, true for each pixel, ray or whole sample of `data[key]` that is empty."""
         if "is_valid" in data and data[key].shape[: data["is_valid"].ndim] == data["is_valid"].shape:
             return ~data["is_valid"]
         return torch.zeros(data.shape, dtype=torch.bool, device=self.device)

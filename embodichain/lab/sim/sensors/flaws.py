@@ -24,7 +24,7 @@ _ROUNDING = 1e-6
 
 
 class Flaws:
-    """Sample k of an episode is due k periods after the reset, and shows a latency later. Until then the first shows."""
+    """Sample k is due k periods after the reset, and shows a latency later. Until then the first shows."""
 
     def __init__(self, sensor: "BaseSensor") -> None:
         cfg, size, self._dt = sensor.cfg, sensor.num_instances, sensor.sim.physics_dt
