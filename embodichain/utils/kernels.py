@@ -2,7 +2,7 @@
 
 import ctypes
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -89,6 +89,10 @@ class Launcher:
     def bind(self, **arguments: Any) -> None:
         """Set some arguments without launching."""
         for name, value in arguments.items():
+            if value is self._bound[name]:
+                kind = type(value)
+                if kind in _UNCHANGING or (kind is Tensor and value.data_ptr() == self._layouts[name][1].data):
+                    continue
             if isinstance(value, Tensor):
                 # Describing a tensor to Warp is slow, and only its address and length differ between calls.
                 shape = value.shape
@@ -97,8 +101,6 @@ class Launcher:
                     self._describe(name, value, layout)
                 _, array, extents = self._layouts[name]
                 array.data, extents[0] = value.data_ptr(), shape[0]
-            elif value is self._bound[name] and isinstance(value, Records):
-                continue
             elif type(value) in _PLAIN_NUMBERS.get(self._kinds[name], ()):
                 setattr(self._packed, name, value)
             else:
@@ -115,14 +117,23 @@ class Launcher:
             return wp.launch(self._launch.kernel, threads, inputs, device=self._launch.device)
         if self._function is None:
             return self._launch_through_warp(threads)
-        if threads not in self._bounds:
-            self._launch.set_dim(threads)
-            self._bounds[threads] = ctypes.byref(self._launch.bounds)
-        self._function(self._bounds[threads], self._packed_pointer)
+        self._function(self._bounds.get(threads) or self._new_bounds(threads), self._packed_pointer)
+
+    def prepared(self, threads: int) -> Callable[[], object]:
+        """A launch with the bound arguments, outside graphs. On the CPU it runs no Python."""
+        if self._function is None:
+            return functools.partial(self, threads)
+        call: Any = functools.partial(self._function, self._new_bounds(threads), self._packed_pointer)
+        call.launcher = self  # It holds the arguments' memory.
+        return call
 
     def dtype_of(self, name: str) -> torch.dtype:
         """The torch dtype of an array argument."""
         return wp.dtype_to_torch(self._kinds[name].dtype)
+
+    def _new_bounds(self, threads: int) -> Any:
+        self._launch.set_dim(threads)
+        return self._bounds.setdefault(threads, ctypes.byref(self._launch.bounds))
 
     def _launch_through_warp(self, threads: int) -> None:
         self._launch.set_dim(threads)
@@ -181,3 +192,6 @@ class Records:
         field, offset, *_ = self.dtype.fields[name]
         view = self.bytes[..., offset : offset + field.itemsize].view(getattr(torch, field.base.name))
         return view if field.shape else view[..., 0]
+
+
+_UNCHANGING = frozenset({int, float, Records})

@@ -17,12 +17,14 @@ Index = Tensor | slice
 
 ALL = slice(None)
 
+_HOST = torch.device("cpu")
 _SKIPS_CHECKS = ContextVar("skips_checks", default=False)
 
 
 def upload(values: Any, device: torch.device, dtype: torch.dtype | None = None) -> Tensor:
     """The host's numbers as a new tensor, without waiting for a GPU to finish its work."""
-    return torch.from_numpy(np.array(values, order="C")).to(device, dtype, non_blocking=True)
+    tensor = torch.from_numpy(np.array(values, order="C"))
+    return tensor if tensor.dtype is dtype and device == _HOST else tensor.to(device, dtype, non_blocking=True)
 
 
 def known_ids(ids: np.ndarray, size: int, device: torch.device) -> Tensor:

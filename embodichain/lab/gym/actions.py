@@ -110,6 +110,4 @@ def _scaled(robot: Robot, ids: list[int], scale: float | dict[str, float], offse
     scales = by_name("control", scale, names)
     if unscaled := [name for name in names if name not in scales]:
         raise ValueError(f"scale has no value for the controls {unscaled}")
-    factors = offset.new_tensor([scales[name] for name in names])
-    chosen = None if names == robot.control_names else listed_ids(ids, len(robot.control_names), robot.device)
-    return Action(len(ids), lambda action: robot.set_control(torch.addcmul(offset, action, factors), chosen))
+    return Action(len(ids), robot.control_map(ids, offset, offset.new_tensor([scales[name] for name in names])))

@@ -4,6 +4,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from torch import Tensor
 
 from embodichain.lab.gym.task_env import TaskEnv
 
@@ -67,16 +68,15 @@ class SingleEnv(_Adapter):
         return _first_row(obs), info
 
     def step(self, action: Any) -> Any:
-        if np.shape(action) != self.action_space.shape:
-            raise ValueError(f"the action must have shape {self.action_space.shape}, got {np.shape(action)}")
-        obs, reward, terminated, truncated, batch_info = self.task_env.step(np.asarray(action)[None])
-        info: dict[str, Any] = {"diverged": bool(batch_info["diverged"])}
-        if batch_info["_log"]:
-            info["log"] = {name: float(total) for name, total in batch_info["log"].items()}
-        return _first_row(obs), float(reward), bool(terminated), bool(truncated), info
+        if (action := np.asarray(action, np.float32)).shape != self.action_space.shape:
+            raise ValueError(f"the action must have shape {self.action_space.shape}, got {action.shape}")
+        obs, reward, masks, sums, _ = self.task_env.step_unpacked(action[None])
+        (terminated,), (truncated,), (ended,), _, (diverged,) = masks.tolist()
+        info: dict[str, Any] = {"diverged": diverged}
+        if ended:
+            info["log"] = dict(zip(self.task_env.cfg.rewards, sums[:, 0].tolist(), strict=True))
+        return _first_row(obs), reward.item(), terminated, truncated, info
 
 
 def _first_row(batch: Any) -> Any:
-    if hasattr(batch, "items"):
-        return {key: _first_row(value) for key, value in batch.items()}
-    return batch.numpy(force=True)[0, ...]
+    return {key: x.cpu().numpy()[0, ...] if isinstance(x, Tensor) else _first_row(x) for key, x in batch.items()}

@@ -20,6 +20,9 @@ if TYPE_CHECKING:
 class Buffer:
     """A term whose value is one of those buffers, or a view of one."""
 
+    fill: Callable[[], object] | None = None
+    """What computes `value` from those buffers, if anything must."""
+
     def __init__(self, env: "TaskEnv", value: Tensor) -> None:
         self._robot = env.robot if env.cfg.robot else None
         self.value = value
@@ -28,6 +31,8 @@ class Buffer:
         """The present value, which later calls overwrite."""
         if self._robot is not None:
             self._robot.live  # noqa: B018 (reading it brings its buffers up to date)
+        if self.fill is not None:
+            self.fill()
         return self.value
 
 
@@ -36,24 +41,17 @@ class Picked(Buffer):
 
     def __init__(self, env: "TaskEnv", source: Tensor, columns: Tensor) -> None:
         super().__init__(env, source[:, columns])
-        self._source, self._columns = source, columns
-
-    def __call__(self) -> Tensor:
-        return torch.index_select(self._source, 1, self._columns, out=super().__call__())
+        self.fill = functools.partial(torch.index_select, source, 1, columns, out=self.value)
 
 
 class PerEnv(Buffer):
     """A term that is a Warp kernel with a thread per env, which fills its argument `out`, (B,)."""
 
     def __init__(self, env: "TaskEnv", kernel: Any, **arguments: Any) -> None:
-        self._launch, self._threads = Launcher(kernel, env.device, **arguments), env.num_envs
-        super().__init__(env, torch.empty(env.num_envs, dtype=self._launch.dtype_of("out"), device=env.device))
-        self._launch.bind(out=self.value)
-
-    def __call__(self) -> Tensor:
-        out = super().__call__()
-        self._launch(self._threads)
-        return out
+        launch = Launcher(kernel, env.device, **arguments)
+        super().__init__(env, torch.empty(env.num_envs, dtype=launch.dtype_of("out"), device=env.device))
+        launch.bind(out=self.value)
+        self.fill = launch.prepared(env.num_envs)
 
 
 def bound_term(bind: Callable[..., Buffer]) -> Callable[..., Tensor]:

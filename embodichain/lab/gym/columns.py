@@ -1,6 +1,7 @@
 """The values of several terms side by side, as kernels read them, without joining them first."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, cast
 
 import torch
 import warp as wp
@@ -9,6 +10,9 @@ from torch import Tensor
 from embodichain.lab.gym.bound_terms import Buffer
 from embodichain.lab.gym.term import Term
 from embodichain.utils.kernels import warp_device
+
+if TYPE_CHECKING:
+    from embodichain.lab.gym.task_env import TaskEnv
 
 
 @wp.struct
@@ -21,7 +25,7 @@ class Columns:
 
 
 class TermValues:
-    """A `buffer` (B, width) that `refresh` fills with a term's value. A bound term brings its own."""
+    """A `buffer` (B, width) for a term's value, and a `fill` if that takes work. A bound term brings its own."""
 
     def __init__(self, term: Term, flat: bool, dtype: torch.dtype = torch.float32) -> None:
         self._call = term.call
@@ -31,12 +35,24 @@ class TermValues:
         self._is_own = not (isinstance(term.call, Buffer) and value.dtype == dtype and value.ndim <= 2)
         self._shaped = value.new_zeros(value.shape, dtype=dtype) if self._is_own else value
         self.buffer: Tensor = self._shaped.view(len(value), -1)
+        self.fill = self._copy_value if self._is_own else cast(Buffer, term.call).fill
 
-    def refresh(self) -> None:
-        """Run the term."""
+    def _copy_value(self) -> None:
         value = self._call()
-        if self._is_own:
-            self._shaped.copy_(value.detach() if value.requires_grad else value)
+        self._shaped.copy_(value.detach() if value.requires_grad else value)
+
+
+def refresher(env: "TaskEnv", terms: Iterable[TermValues]) -> Callable[[], None]:
+    """A function that brings every term's buffer up to date."""
+    robot, fills = env.robot if env.cfg.robot else None, [term.fill for term in terms if term.fill is not None]
+
+    def refresh() -> None:
+        if robot is not None:
+            robot.live  # noqa: B018 (reading it brings its buffers up to date)
+        for fill in fills:
+            fill()
+
+    return refresh
 
 
 def table_of(entries: Sequence[tuple[TermValues, float, float]], device: torch.device) -> wp.array:

@@ -6,7 +6,7 @@ import torch
 import warp as wp
 from torch import Tensor
 
-from embodichain.lab.gym.columns import TermValues
+from embodichain.lab.gym.columns import TermValues, refresher
 from embodichain.lab.gym.term import Term, config_path
 from embodichain.lab.sim.physics.backend import DIVERGED
 from embodichain.utils.kernels import Launcher, warp_device
@@ -80,8 +80,10 @@ class Terminations:
                 self._values.append(TermValues(self.terms[-1], flat=True, dtype=torch.bool))
             conditions.append(condition := _Condition())
             condition.holds, condition.is_time_out = wp.from_torch(self._values[-1].buffer), cfg.time_out
+        self._refresh = refresher(env, self._values)
         self.is_over, self.unpaid = torch.zeros_like(ignored), torch.zeros_like(ignored)
         """(B,): ended at some time since the reset; and diverged or ignored in this step."""
+        self._report = ignored.new_empty(5, env.num_envs)
         self._decide = Launcher(
             _decide,
             env.device,
@@ -96,12 +98,11 @@ class Terminations:
             news=news,
         )
 
-    def evaluate(self) -> tuple[Tensor, ...]:
-        """New masks (B,) for the caller: terminated, truncated, either of those twice over, and diverged."""
+    def evaluate(self) -> Tensor:
+        """New masks (5, B) for the caller: terminated, truncated, either of those twice over, and diverged."""
         env = self._env
-        for values in self._values:
-            values.refresh()
-        report = torch.empty((5, env.num_envs), dtype=torch.bool, device=env.device)
+        self._refresh()
+        report = torch.empty_like(self._report)
         limit = min(env.max_episode_steps or 0, 2**31 - 1)
         self._decide(env.num_envs, limit=limit, report=report)
-        return report.unbind()
+        return report

@@ -26,6 +26,7 @@ def _assemble(
     last: wp.array2d[float],
     envs: wp.array[wp.int64],
     out: wp.array2d[float],
+    keeps: int,
 ) -> None:
     env = int(envs[wp.tid()])
     row = out[env]
@@ -45,6 +46,8 @@ def _assemble(
     random_states[env] = wp.int64(state)
     for earlier in range(older):
         row[earlier] = wp.where(is_new[env], row[older + earlier % width], last[env, earlier + width])
+    for kept in range(row.shape[0] * keeps):
+        last[env, kept] = row[kept]
 
 
 class ObservationGroup:
@@ -65,7 +68,7 @@ class ObservationGroup:
             last=self.last,
         )
 
-    def write(self, env_ids: Tensor, out: Tensor) -> Tensor:
-        """Fill some rows of `out` with the observation that follows `last`. This draws their noise."""
-        self._assemble(env_ids.shape[0], envs=env_ids, out=out)
+    def write(self, env_ids: Tensor, out: Tensor, keeps: bool) -> Tensor:
+        """Fill some rows of `out` with the observation that follows `last`, and `last` too if it `keeps` it."""
+        self._assemble(env_ids.shape[0], envs=env_ids, out=out, keeps=int(keeps))
         return out

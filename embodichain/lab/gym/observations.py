@@ -11,7 +11,7 @@ from tensordict import TensorDict
 from torch import Tensor
 
 from embodichain.lab.gym.cfg import ObservationGroupCfg
-from embodichain.lab.gym.columns import TermValues
+from embodichain.lab.gym.columns import TermValues, refresher
 from embodichain.lab.gym.observation_group import ObservationGroup
 from embodichain.lab.gym.term import Term, config_path
 from embodichain.utils.memory import large_zeros
@@ -27,9 +27,11 @@ class Observations:
         self._env = env
         self._everyone = torch.arange(env.num_envs, device=env.device)
         self._is_new = torch.zeros(env.num_envs, dtype=torch.bool, device=env.device)
+        self._has_new = False
         self.terms: list[Term] = []
         self._values: dict[object, TermValues] = {}
         self._groups = {name: self._group(name, cfg) for name, cfg in env.cfg.observations.items()}
+        self._refresh = refresher(env, self._values.values())
         with config_path("observed_sensors"):
             self._sensors = {uid: env.sim.get_sensor(uid) for uid in env.cfg.observed_sensors}
             if films := [uid for uid, sensor in self._sensors.items() if not sensor.is_observed]:
@@ -43,24 +45,29 @@ class Observations:
     def begin_episode(self, env_ids: Tensor) -> None:
         """Make the next observation of some envs the start of a new history."""
         self._is_new.index_fill_(0, env_ids, True)
+        self._has_new = True
 
-    def observe(self) -> TensorDict:
-        """Advance every env's noise and history by one step."""
-        return self._kept(self._written(self._everyone, torch.empty_like))
+    def observe(self) -> dict[str, Any]:
+        """Advance every env's noise and history by one step. `batched` makes an observation of the result."""
+        return self._assembled(self._written(self._everyone, torch.empty_like, keeps=True))
+
+    def batched(self, data: dict[str, Any]) -> TensorDict:
+        """`data` as a TensorDict."""
+        return TensorDict(data, batch_size=[self._env.num_envs], device=self._env.device)
 
     def observe_only(self, env_ids: Tensor) -> TensorDict:
         """Advance some envs. The others repeat the groups of their last observation."""
         with self._state_kept(except_in=env_ids):
-            return self._kept(self._written(env_ids, torch.clone))
+            return self.batched(self._assembled(self._written(env_ids, torch.clone, keeps=True)))
 
     def peek(self, env_ids: Tensor) -> TensorDict:
         """What `observe` would return for some envs, with no noise, history or term advanced."""
         with self._state_kept():
-            return self._assembled(self._written(env_ids, torch.zeros_like), env_ids)
+            return self.batched(self._assembled(self._written(env_ids, torch.zeros_like, keeps=False), env_ids))
 
     def latest(self) -> TensorDict:
         """The last observation again."""
-        return self._assembled({name: group.last.clone() for name, group in self._groups.items()})
+        return self.batched(self._assembled({name: group.last.clone() for name, group in self._groups.items()}))
 
     def state_tensors(self) -> dict[str, Tensor]:
         """The live tensors that a snapshot keeps."""
@@ -69,8 +76,7 @@ class Observations:
     def zeros(self) -> TensorDict:
         """An observation of the right shape, and no meaning."""
         device = self._env.device
-        data = {key: large_zeros(shape, dtype, device) for key, (shape, dtype) in self._layout.items()}
-        return TensorDict(data, batch_size=[self._env.num_envs], device=device)
+        return self.batched({key: large_zeros(shape, dtype, device) for key, (shape, dtype) in self._layout.items()})
 
     def _group(self, name: str, cfg: ObservationGroupCfg) -> ObservationGroup:
         if not cfg.terms:
@@ -87,18 +93,15 @@ class Observations:
             values.append(self._values[key])
         return ObservationGroup(self._env, cfg, values, self._is_new)
 
-    def _written(self, env_ids: Tensor, blank: Callable[[Tensor], Tensor]) -> dict[str, Tensor]:
-        for values in self._values.values():
-            values.refresh()
-        return {name: group.write(env_ids, blank(group.last)) for name, group in self._groups.items()}
+    def _written(self, env_ids: Tensor, blank: Callable[[Tensor], Tensor], keeps: bool) -> dict[str, Tensor]:
+        self._refresh()
+        data = {name: group.write(env_ids, blank(group.last), keeps) for name, group in self._groups.items()}
+        if keeps and self._has_new:
+            self._is_new.zero_()
+            self._has_new = False
+        return data
 
-    def _kept(self, data: dict[str, Tensor]) -> TensorDict:
-        for name, group in self._groups.items():
-            group.last.copy_(data[name])
-        self._is_new.zero_()
-        return self._assembled(data)
-
-    def _assembled(self, data: dict[str, Any], env_ids: Tensor | None = None) -> TensorDict:
+    def _assembled(self, data: dict[str, Any], env_ids: Tensor | None = None) -> dict[str, Any]:
         def own_rows(live: Tensor) -> Tensor:
             assert env_ids is not None
             return large_zeros(live.shape, live.dtype, live.device).index_copy_(0, env_ids, live[env_ids])
@@ -108,7 +111,7 @@ class Observations:
                 uid: sensor.get_data() if env_ids is None else sensor.get_data(copy=False).apply(own_rows)
                 for uid, sensor in self._sensors.items()
             }
-        return TensorDict(data, batch_size=[self._env.num_envs], device=self._env.device)
+        return data
 
     @contextmanager
     def _state_kept(self, except_in: Tensor | None = None) -> Iterator[None]:

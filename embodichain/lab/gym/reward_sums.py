@@ -6,7 +6,7 @@ import torch
 import warp as wp
 from torch import Tensor
 
-from embodichain.lab.gym.columns import Columns, TermValues, table_of
+from embodichain.lab.gym.columns import Columns, TermValues, refresher, table_of
 from embodichain.lab.gym.term import Term, config_path
 from embodichain.utils.kernels import Launcher
 
@@ -39,21 +39,17 @@ class Rewards:
             with config_path("rewards", name):
                 self.terms.append(Term(env, cfg))
                 self._entries.append((TermValues(self.terms[-1], flat=True), cfg.weight * env.control_dt, 0.0))
-        self._names = list(env.cfg.rewards)
-        self.sums = torch.zeros(len(self._names), env.num_envs, dtype=torch.float32, device=env.device)
+        self._refresh = refresher(env, [values for values, _, _ in self._entries])
+        self.sums = torch.zeros(len(self.terms), env.num_envs, dtype=torch.float32, device=env.device)
+        self._reward = self.sums.new_empty(env.num_envs)
         self._pay = Launcher(_pay, env.device, table=table_of(self._entries, env.device), sums=self.sums, unpaid=unpaid)
 
     def evaluate(self) -> Tensor:
         """This step's reward (B,)."""
-        for values, _, _ in self._entries:
-            values.refresh()
-        reward = self.sums.new_empty(self.sums.shape[1])
+        self._refresh()
+        reward = torch.empty_like(self._reward)
         self._pay(reward.shape[0], reward=reward)
         return reward
-
-    def episode_sums(self) -> dict[str, Tensor]:
-        """Each weighted term's sum (B,) since the env's reset."""
-        return dict(zip(self._names, self.sums.clone().unbind(), strict=True))
 
     def reset(self, env_ids: Tensor) -> None:
         """Start new sums in some envs."""

@@ -1,7 +1,6 @@
 """The vector env: one simulation, stepped under a task's terms."""
 
 import contextlib
-from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,6 +18,7 @@ from embodichain.lab.gym.episode_ends import ENDED, FAULTS, FIRST_TIMER, NEWLY_O
 from embodichain.lab.gym.events import Events
 from embodichain.lab.gym.frames import Frames
 from embodichain.lab.gym.observations import Observations
+from embodichain.lab.gym.reset_arguments import Seeds, seed_list, selected_envs
 from embodichain.lab.gym.reward_sums import Rewards
 from embodichain.lab.gym.task_scene import add_history, populate
 from embodichain.lab.sim import Robot, SimulationManager, Terrain
@@ -26,11 +26,9 @@ from embodichain.lab.sim.sensors import Camera
 from embodichain.lab.sim.snapshots import restore_snapshot, take_snapshot
 from embodichain.utils.cores import SerialTorch
 from embodichain.utils.kernels import Launchers
-from embodichain.utils.names import NamedTable, lookup, unknown
+from embodichain.utils.names import NamedTable, lookup
 from embodichain.utils.rng import EnvRandom
-from embodichain.utils.tensors import Ids, all_ids, as_tensor, checked_ids, checked_values, known_ids, values_unchecked
-
-Seeds = int | Sequence[int | None] | None
+from embodichain.utils.tensors import Ids, as_tensor, checked_ids, checked_values, known_ids, values_unchecked
 
 _NO_CHANGE = contextlib.nullcontext()
 
@@ -141,8 +139,9 @@ class TaskEnv(VectorEnv[Any, Any, Any]):
         Env i takes `seed + i`, or `seed[i]` of a list, in which None leaves a stream running.
         """
         self._check_open()
-        env_ids = self._reset_selection(options or {})
-        seeds = _seed_list(seed, self.num_envs)
+        env_ids, seeds = selected_envs(options or {}, self.num_envs, self.device), seed_list(seed, self.num_envs)
+        if not self._has_started and len(env_ids) < self.num_envs:
+            raise ResetNeeded("the first reset() must cover every env")
         seeded = {env: own for env in env_ids.tolist() if (own := seeds[env]) is not None}
         super().reset(seed=seeds[0])
         with SerialTorch():
@@ -163,38 +162,34 @@ class TaskEnv(VectorEnv[Any, Any, Any]):
         `info["diverged"]` marks envs that a NaN ended. Under SAME_STEP, `info["final_obs"]` is valid
         where `info["_final_obs"]` is true.
         """
+        obs, reward, masks, sums, final = self.step_unpacked(actions)
+        terminated, truncated, ended, is_final, diverged = masks.unbind()
+        info = {"log": dict(zip(self.cfg.rewards, sums.unbind(), strict=True)), "_log": ended, "diverged": diverged}
+        if final is not None:
+            info["final_obs"], info["_final_obs"] = final, is_final
+        return self._observations.batched(obs), reward, terminated, truncated, info
+
+    def step_unpacked(self, actions: Any) -> tuple[dict[str, Any], Tensor, Tensor, Tensor, TensorDict | None]:
+        """`step`, for an adapter that would only take its results apart again.
+
+        Returns the observation as a dict, the reward, the masks of `Terminations.evaluate`, the reward terms'
+        sums (terms, B), and the final observation under SAME_STEP.
+        """
         self._check_started("step()")
         actions = as_tensor(actions, self.device, torch.float32)
         if actions.shape != self.action.shape:
             raise ValueError(f"actions must have shape {tuple(self.action.shape)}, got {tuple(actions.shape)}")
         with SerialTorch(), _NO_CHANGE if self.sim.world.engine == "mujoco" else values_unchecked():
             self._simulate(actions)
-            terminated, truncated, ended, is_final, diverged = self._terminations.evaluate()
-            reward = self._rewards.evaluate()
-            info: dict[str, Any] = {"log": self._rewards.episode_sums(), "_log": ended, "diverged": diverged}
+            masks, reward = self._terminations.evaluate(), self._rewards.evaluate()
+            sums = self._rewards.sums.clone()
             self._events.timers.tick()
             news = self._events.timers.news.numpy(force=True)  # The one wait for a GPU.
-            happened: Any = news.any(1).tolist()
-
-            def envs_in(row: int) -> Tensor:
-                return known_ids(news[row].nonzero()[0], self.num_envs, self.device)
-
             self.sim.handle_faults(news[FAULTS])
-            restarts = {AutoresetMode.SAME_STEP: ENDED, AutoresetMode.NEXT_STEP: WAITED}.get(self._mode)
-            restarted = envs_in(restarts) if restarts and happened[restarts] else None
-            if self._mode is AutoresetMode.SAME_STEP:
-                final = self._observations.zeros() if restarted is None else self._observations.peek(restarted)
-                info["final_obs"], info["_final_obs"] = final, is_final
-            elif self._mode is AutoresetMode.NEXT_STEP:  # The next step counts for nothing in an env that waits.
-                self._awaits_reset.copy_(ended)
-            if happened[NEWLY_OVER] and self.cfg.curriculum:
-                self._events.run_curriculum(envs_in(NEWLY_OVER))
-            if restarted is not None:
-                self._restart(restarted)
-            for row in range(FIRST_TIMER, len(news)):
-                if happened[row]:
-                    self._events.run_timed(row - FIRST_TIMER, envs_in(row))
-            return self._observations.observe(), reward, terminated, truncated, info
+            final = self._follow(news) if np.count_nonzero(news) else None
+            if final is None and self._mode is AutoresetMode.SAME_STEP:
+                final = self._observations.zeros()
+            return self._observations.observe(), reward, masks, sums, final
 
     def get_state(self, env_ids: Ids = None) -> TensorDict:
         """The simulation's snapshot, with the task's commands, timers, sums, histories, terms and random streams."""
@@ -228,6 +223,27 @@ class TaskEnv(VectorEnv[Any, Any, Any]):
             self.sim.advance(self.cfg.substeps, self._delayed_substep)
             self._delay.after_step()
 
+    def _follow(self, news: np.ndarray) -> TensorDict | None:
+        """Run the curriculum, the resets and the timed events. Returns the final observation, if one was taken."""
+
+        def envs_in(row: int) -> Tensor:
+            return known_ids(news[row].nonzero()[0], self.num_envs, self.device)
+
+        happened: Any = news.any(1).tolist()
+        restarts = {AutoresetMode.SAME_STEP: ENDED, AutoresetMode.NEXT_STEP: WAITED}.get(self._mode)
+        restarted = envs_in(restarts) if restarts and happened[restarts] else None
+        final = self._observations.peek(restarted) if restarts == ENDED and restarted is not None else None
+        if self._mode is AutoresetMode.NEXT_STEP:  # The next step counts for nothing in an env that waits.
+            self._awaits_reset.copy_(self._events.timers.news[ENDED])
+        if happened[NEWLY_OVER] and self.cfg.curriculum:
+            self._events.run_curriculum(envs_in(NEWLY_OVER))
+        if restarted is not None:
+            self._restart(restarted)
+        for row in range(FIRST_TIMER, len(news)):
+            if happened[row]:
+                self._events.run_timed(row - FIRST_TIMER, envs_in(row))
+        return final
+
     def _delayed_substep(self, substep: int) -> None:
         assert self._delay is not None
         self._delay.before_substep(substep)
@@ -246,20 +262,6 @@ class TaskEnv(VectorEnv[Any, Any, Any]):
             term.reset(env_ids)
         if self._delay is not None:
             self._delay.reset(env_ids)
-
-    def _reset_selection(self, options: Mapping[str, Any]) -> Tensor:
-        everyone = all_ids(self.num_envs, self.device)
-        for key in options.keys() - {"reset_mask"}:
-            raise ValueError(unknown("reset option", key, ["reset_mask"]))
-        if "reset_mask" not in options:
-            return everyone
-        mask = as_tensor(options["reset_mask"], self.device)
-        if mask.dtype != torch.bool:
-            raise ValueError(f"reset_mask must be boolean, got {mask.dtype}")
-        env_ids = everyone[checked_ids(mask, self.num_envs, self.device, "reset_mask")]
-        if not self._has_started and len(env_ids) < self.num_envs:
-            raise ResetNeeded("the first reset() must cover every env")
-        return env_ids
 
     def _state_tensors(self) -> dict[str, Any]:
         holders = self._stateful + [term.stateful for term in self._events.terms if term.stateful is not None]
@@ -305,13 +307,3 @@ def task_env_of(envs: Any, mode: AutoresetMode) -> TaskEnv:
     if env.metadata["autoreset_mode"] is not mode:
         raise ValueError(f'this needs an env from gym.make_vec(..., autoreset_mode="{mode.name.lower()}")')
     return env
-
-
-def _seed_list(seed: Seeds, num_envs: int) -> list[int | None]:
-    given: Any = seed.tolist() if isinstance(seed, np.ndarray | np.integer | Tensor) else seed
-    if given is None or isinstance(given, int):
-        given = [None] * num_envs if given is None else range(given, given + num_envs)
-    is_list = isinstance(given, Sequence) and len(given) == num_envs
-    if not is_list or not all(x is None or (isinstance(x, int | np.integer) and x >= 0) for x in given):
-        raise ValueError(f"seed must be a whole number from 0 up, or a list of {num_envs} of them; got {seed!r:.80}")
-    return [None if x is None else int(x) for x in given]

@@ -1,6 +1,5 @@
 """The simulation: a batch of worlds, their assets and their sensors."""
 
-import functools
 import inspect
 import itertools
 import operator
@@ -18,8 +17,8 @@ from embodichain.lab.sim.appearance import Appearance
 from embodichain.lab.sim.assets import Articulation, Asset, Light, RigidObject, Robot, Terrain
 from embodichain.lab.sim.cfg import ArticulationCfg, EntityCfg, LightCfg, RigidObjectCfg, RobotCfg, SimulationManagerCfg
 from embodichain.lab.sim.faults import FaultWarnings
-from embodichain.lab.sim.physics import MAX_SUBSTEPS, World
-from embodichain.lab.sim.physics.backend import DIVERGED, Sampling
+from embodichain.lab.sim.physics import World
+from embodichain.lab.sim.physics.backend import DIVERGED
 from embodichain.lab.sim.render import Renderer
 from embodichain.lab.sim.scene import (
     GROUND,
@@ -36,6 +35,7 @@ from embodichain.lab.sim.scene.terrain import height_map, terrain_part
 from embodichain.lab.sim.sensors.base import BaseSensor, SensorCfg, sensor_class_of
 from embodichain.lab.sim.sensors.flaws import Flaws
 from embodichain.lab.sim.snapshots import restore_snapshot, take_snapshot
+from embodichain.lab.sim.substeps import run_substeps
 from embodichain.lab.sim.terrain_cfg import TerrainCfg
 from embodichain.utils.cores import SerialTorch, usable_cores
 from embodichain.utils.names import lookup
@@ -216,38 +216,12 @@ class SimulationManager:
             raise ValueError(f"step must be a positive whole number of substeps, got {step!r}")
         if before_substep is not None and not callable(before_substep):
             raise TypeError(f"before_substep must be a function, got {before_substep!r}")
-        sampled = [sensor for sensor in self._sensors.values() if sensor.requires_substep_update]
-        together = [sensor for sensor in sampled if sensor.sampling_key is not None]
-        singly = [sensor for sensor in sampled if sensor not in together]
-        key, longest = (
-            tuple(sensor.sampling_key for sensor in together),
-            1 if singly or before_substep else MAX_SUBSTEPS,
-        )
-        flawed = [sensor.flaws for sensor in self._sensors.values() if sensor.flaws is not None]
-        delayed = [flaws for flaws in flawed if flaws.delay]  # These sample on their schedule, read or not.
-        for flaws in delayed:
-            flaws.sample()
-        for sensor in sampled:
-            sensor.begin_control_step()
-        done = 0
-        while done < step:
-            if before_substep is not None:
-                before_substep(done)
-            count = min([longest, step - done, *(flaws.substeps_to_next_sample() for flaws in delayed)])
-            world.step(count, Sampling(key, functools.partial(_sample, together, self.physics_dt, count)))
-            for sensor in singly:
-                sensor.update_physics_step(self.physics_dt)
-            world.revision += 1  # A sensor that was read during this round has since sampled.
-            done += count
-            for flaws in flawed:
-                flaws.ages += count
-            for flaws in delayed:
-                flaws.sample()
+        run_substeps(world, self._sensors.values(), self.physics_dt, step, before_substep)
 
     def handle_faults(self, faults: np.ndarray) -> None:
         """Reset the envs that diverged, and warn. `faults` is what the host has read of `world.faults`."""
         self.last_diverged = None
-        if faults.any():
+        if np.count_nonzero(faults):
             faults = faults.copy()
             self.world.faults.zero_()
             if (diverged := faults & DIVERGED != 0).any():
@@ -352,8 +326,3 @@ class SimulationManager:
 
     def _check_open(self) -> World:
         return self.world
-
-
-def _sample(sensors: list[BaseSensor], dt: float, count: int) -> None:
-    for sensor in sensors:
-        sensor.update_physics_steps(dt, count)

@@ -103,7 +103,8 @@ class FeetAirTime:
         )
 
     def __call__(self, env: TaskEnv) -> Tensor:
-        return self._reward().clone()
+        """The next call overwrites the result."""
+        return self._reward()
 
     def reset(self, env_ids: Tensor) -> None:
         self._has_landed.index_fill_(0, env_ids, False)

@@ -34,6 +34,11 @@ def _excess(values: wp.array2d[float], limits: wp.array[wp.vec2], out: wp.array[
     out[env] = total
 
 
+@wp.kernel
+def _as_number(flags: wp.array[wp.bool], out: wp.array[float]) -> None:
+    out[wp.tid()] = wp.where(flags[wp.tid()], 1.0, 0.0)
+
+
 def _cost(env: TaskEnv, values: Tensor, goals: Tensor | None = None) -> PerEnv:
     """The squared distance of `values` from `goals`, or from zero."""
     goals = values.new_zeros(()) if goals is None else goals
@@ -106,6 +111,7 @@ def joint_limits(env: TaskEnv, share: float = 0.9) -> PerEnv:
     return PerEnv(env, _excess, values=env.robot.live.qpos, limits=limits + torch.cat([margin, -margin], 1))
 
 
-def termination(env: TaskEnv) -> Tensor:
+@bound_term
+def termination(env: TaskEnv) -> PerEnv:
     """1 on the step that ends an episode other than by a time-out."""
-    return env.terminated.float()
+    return PerEnv(env, _as_number, flags=env.terminated)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from embodichain.lab.sim.assets.asset import Asset
+from embodichain.lab.sim.assets.control_map import ControlMap
 from embodichain.lab.sim.cfg import ArticulationCfg
 from embodichain.lab.sim.scene import Part, drives, mask_id_of
 from embodichain.utils.names import Patterns, as_list, match
@@ -140,6 +141,11 @@ class Articulation(Asset):
     def set_control(self, values: Tensor, control_ids: Ids = None, env_ids: Ids = None) -> None:
         """Set controls (N, controls), which hold until they are set again or reset."""
         self._write("ctrl", values, control_ids, env_ids)
+
+    def control_map(self, control_ids: list[int], offset: Tensor, scale: Tensor) -> ControlMap:
+        """A faster `set_control(offset + scale * values, control_ids)`, for what runs on every step."""
+        columns = torch.arange(self.sim.world.model.nu, device=self.device)[self._columns["ctrl"]]
+        return ControlMap(self.sim, columns[control_ids], offset, scale)
 
     def get_link_pose(self, names: Patterns, to_matrix: bool = False) -> Tensor:
         """Arena-frame poses of links or sites: (B, 7) for one name, (B, L, 7) for a list; or 4x4 each."""

@@ -59,6 +59,7 @@ class MujocoBackend:
         self._has_old_constants, self._any_old_constants = np.zeros(num_envs, bool), False
         self._common_stage = STALE
         self._stage_read = STALE
+        self._has_actuation = False  # In any env: only then does a new control outdate anything.
         self.reset(ALL)
 
     def state(self, name: str) -> Tensor:
@@ -76,7 +77,10 @@ class MujocoBackend:
 
     def changed(self, envs: Index, moved: bool) -> None:
         stages, rows = self._arrays["stages"], host_rows(envs)
-        stages[rows] = STALE if moved else np.minimum(stages[rows], FRAMES)
+        if moved:
+            stages[rows] = STALE
+        elif self._has_actuation:
+            stages[rows] = np.minimum(stages[rows], FRAMES)
         self._common_stage = STALE
 
     def refresh_constants(self, envs: Index) -> None:
@@ -86,6 +90,7 @@ class MujocoBackend:
         # What was read after the last call will be read again, and costs less while the env is loaded.
         stage = min(self._stage_read, ACTUATION) if substeps > 1 else STALE
         self._stage_read = self._common_stage = STALE
+        self._has_actuation = stage > FRAMES
         self._arrays["progress"].fill(0)
         self._arrays["stages"].fill(STALE)
         self._set(substeps=substeps, stage=stage, bounds=contacts.bounds.data_ptr(), lost=contacts.lost.data_ptr())
@@ -144,6 +149,7 @@ class MujocoBackend:
         if self._common_stage < stage:
             behind = (self._arrays["stages"] < stage).nonzero()[0].astype(np.int32)
             if len(behind):
+                self._has_actuation |= stage > FRAMES
                 self._set(stage=stage)
                 self._apply(callbacks.derive.address, behind)
             self._common_stage = stage

@@ -1,0 +1,51 @@
+"""One control interval: the engine's substeps, with each sensor sampled when it is due."""
+
+import functools
+from collections.abc import Callable, Iterable
+
+from embodichain.lab.sim.physics import MAX_SUBSTEPS, World
+from embodichain.lab.sim.physics.backend import Sampling
+from embodichain.lab.sim.sensors.base import BaseSensor
+
+
+def run_substeps(
+    world: World, sensors: Iterable[BaseSensor], dt: float, total: int, before_substep: Callable[[int], object] | None
+) -> None:
+    """Take `total` substeps, in as few calls of the engine as the sensors and `before_substep` allow."""
+    together, keys, singly, flawed, delayed = [], [], [], [], []
+    for sensor in sensors:
+        if sensor.requires_substep_update:
+            if (key := sensor.sampling_key) is None:
+                singly.append(sensor)
+            else:
+                together.append(sensor)
+                keys.append(key)
+        if sensor.flaws is not None:
+            flawed.append(sensor.flaws)
+            if sensor.flaws.delay:  # These sample on their schedule, read or not.
+                delayed.append(sensor.flaws)
+    for flaws in delayed:
+        flaws.sample()
+    for sensor in together + singly:
+        sensor.begin_control_step()
+    done = 0
+    while done < total:
+        if before_substep is not None:
+            before_substep(done)
+        count = 1 if singly or before_substep else min(MAX_SUBSTEPS, total - done)
+        for flaws in delayed:
+            count = min(count, flaws.substeps_to_next_sample())
+        world.step(count, Sampling(tuple(keys), functools.partial(_sample, together, dt, count)))
+        for sensor in singly:
+            sensor.update_physics_step(dt)
+        world.revision += 1  # A sensor that was read during this round has since sampled.
+        done += count
+        for flaws in flawed:
+            flaws.ages += count
+        for flaws in delayed:
+            flaws.sample()
+
+
+def _sample(sensors: list[BaseSensor], dt: float, count: int) -> None:
+    for sensor in sensors:
+        sensor.update_physics_steps(dt, count)
