@@ -12,6 +12,10 @@ import torch
 import warp as wp
 from torch import Tensor
 
+from embodichain.utils.caches import replace_read_only_cache
+
+replace_read_only_cache()  # Before Numba or Warp looks for it.
+
 
 @functools.cache
 def warp_device(device: torch.device) -> Any:

@@ -43,3 +43,19 @@ envs.step(envs.action_space.sample())
     log = output.stdout + output.stderr
     assert "(cached)" in log and "data loaded" in log
     assert "(compiled)" not in log and "data saved" not in log
+
+
+def test_a_read_only_home_gets_a_cache_that_is_removed_at_exit(tmp_path):
+    script = """
+import os, warp
+from embodichain.lab.sim import SimulationManager
+SimulationManager().update()
+print(warp.config.kernel_cache_dir)
+"""
+    (home := tmp_path / "home").mkdir(0o500)
+    unprivileged = ["setpriv", "--bounding-set", "-dac_override"] * (os.geteuid() == 0)  # Root writes anywhere.
+    environment = {"HOME": str(home), "TMPDIR": str(tmp_path), "PATH": os.environ["PATH"]}
+    command = [*unprivileged, sys.executable, "-c", script]
+    output = subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
+    assert "set XDG_CACHE_HOME" in output.stderr and f"{tmp_path}/embodichain-" in output.stdout
+    assert list(tmp_path.rglob("*")) == [home]

@@ -14,6 +14,7 @@ from urllib.parse import unquote
 
 import numpy as np
 
+from embodichain.utils.caches import cache_home
 from embodichain.utils.files import write_whole
 
 MESH_SUFFIXES = (".stl", ".obj", ".dae", ".glb", ".gltf", ".ply")
@@ -42,7 +43,7 @@ def read_mesh(path: Path) -> list[MeshPiece]:
     if path.suffix.lower() not in MESH_SUFFIXES:
         raise ValueError(f"{path} is not a mesh of a known kind: {', '.join(MESH_SUFFIXES)}")
     key = hashlib.sha256(os.fsencode(path.absolute())).hexdigest()
-    folder = os.environ.get("EMBODICHAIN_CACHE") or Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "embodichain")
+    folder = os.environ.get("EMBODICHAIN_CACHE") or cache_home() / "embodichain"
     cache = Path(folder).expanduser() / f"{key}.npz"
     if (pieces := _cached(cache)) is not None:
         return pieces
@@ -84,6 +85,6 @@ def _store(cache: Path, sources: dict[str, str], pieces: list[MeshPiece]) -> Non
     fields = [{name: x for name, x in vars(piece).items() if x is not None} for piece in pieces]
     arrays: dict[str, Any] = {f"{i}.{name}": x for i, own in enumerate(fields) for name, x in own.items()}
     np.savez(buffer := io.BytesIO(), index=json.dumps([_CACHE_VERSION, sources, list(map(list, fields))]), **arrays)
-    with contextlib.suppress(OSError):  # In a read-only home, each load converts anew.
+    with contextlib.suppress(OSError):  # Without a cache, each load converts anew.
         cache.parent.mkdir(parents=True, exist_ok=True)
         write_whole(cache, buffer.getvalue())
