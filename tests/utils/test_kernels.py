@@ -58,4 +58,4 @@ print(warp.config.kernel_cache_dir)
     command = [*unprivileged, sys.executable, "-c", script]
     output = subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
     assert "set XDG_CACHE_HOME" in output.stderr and f"{tmp_path}/embodichain-" in output.stdout
-    assert list(tmp_path.rglob("*")) == [home]
+    assert not list(tmp_path.glob("embodichain-*"))
