@@ -96,6 +96,11 @@ def cost_in_a_task(name: str, without, with_it, seconds: float, num_envs: int = 
     print(f"{name} adds {ratio - 1:.1%} to the step, and is {1 - 1 / ratio:.1%} of it")
 
 
+def first_ray(env):
+    """An observation that makes the whole scan run, and adds one column."""
+    return env.sim.get_sensor("scan").get_data(copy=False)["distance"][:, :1]
+
+
 def main(
     robot: tyro.conf.Positional[str] = HUMANOID, num_envs: tuple[int, ...] = (1, 16, 256, 4096), seconds: float = 4.0
 ) -> None:
@@ -106,6 +111,8 @@ def main(
     cost_in_a_task("An IMU", load_task(VELOCITY_TASK), load_task(VELOCITY_TASK, imu), 2 * seconds)
     blind = {"observations": {group: {"terms": {"height_scan": None}} for group in ("policy", "critic")}}
     rough = "EmbodiChain/QuadrupedRough-v0"
+    read = {"observations": {"policy": {"terms": {"height_scan": {"func": first_ray, "params": {}}}}}}
+    cost_in_a_task("The height scan", load_task(rough, blind), load_task(rough, blind, read), 2 * seconds)
     cost_in_a_task("The height scan, with its observations,", load_task(rough, blind), load_task(rough), 2 * seconds)
     alone(robot, num_envs, seconds)
 

@@ -101,7 +101,7 @@ def test_gains_on_an_interval_stay_within_their_range(task, mjcf):
     close(envs.robot.get_qf(), 30)
 
 
-@pytest.mark.backends("warp")
+@pytest.mark.backends("warp", "mjx")
 def test_a_delayed_force_starts_that_many_substeps_late_in_every_episode(task, mjcf):
     robot = RobotCfg(fpath=mjcf(SLIDER), joint_drive_props={"drive_type": "effort"})
     envs = task(terms.RandomizeActionDelay, {"seconds": (0, 0.05)}, robot=robot, actions={"x": JointTorqueActionCfg()})

@@ -26,6 +26,8 @@ class ActionDelay:
         steps = -(-self._longest // env.cfg.substeps) + 1
         self.history = env.robot.get_control()[:, None].repeat(1, steps, 1)
         """(B, steps, C): the controls that were asked for, latest first."""
+        self._late, self._waits = env.robot.get_control(), torch.full_like(self.substeps, -1, dtype=torch.int32)
+        env.sim.world.defer_controls(env.robot.control_columns().int(), self._late, self._waits)
 
     def set(self, seconds: Any, env_ids: Ids = None) -> None:
         """Set delays (N,), which are rounded to whole substeps."""
@@ -41,13 +43,15 @@ class ActionDelay:
         """Forget the last episode's controls."""
         self.history[env_ids] = self._env.robot.get_control()[env_ids, None]
 
-    def before_substep(self, substep: int) -> None:
-        """Put in force what was asked for each env's delay ago."""
-        per_step = self._env.cfg.substeps
-        if substep == 0:
-            self.history.copy_(torch.cat([self._env.robot.get_control()[:, None], self.history[:, :-1]], 1))
-        age = (self.substeps + (per_step - 1 - substep)) // per_step
-        self._env.robot.set_control(self.history.take_along_dim(age[:, None, None], 1)[:, 0])
+    def before_step(self) -> None:
+        """Put in force what was asked for each env's delay ago. Within a step that changes once, inside the engine."""
+        robot, per_step = self._env.robot, self._env.cfg.substeps
+        self.history.copy_(torch.cat([robot.get_control()[:, None], self.history[:, :-1]], 1))
+        ages = torch.stack([self.substeps + (per_step - 1), self.substeps], 1) // per_step
+        early, late = self.history.gather(1, ages[..., None].expand(-1, -1, self.history.shape[2])).unbind(1)
+        robot.set_control(early)
+        self._late.copy_(late.masked_fill(late == early, torch.nan))  # So that an actuator model keeps its own.
+        self._waits.copy_(self.substeps % per_step)
 
     def after_step(self) -> None:
         """Put back what was last asked for, which the next action may change only in part."""

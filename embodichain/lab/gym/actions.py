@@ -25,7 +25,7 @@ class Action:
     apply: Callable[[Tensor], object]
     """Called with (B, size) at the start of each step."""
     before_substep: Callable[[int], object] | None = None
-    """For actuator models and delays. It makes the step slower, as substeps then run one by one."""
+    """For actuator models. It makes the step slower, as substeps then run one by one."""
 
 
 @configclass(kw_only=True)

@@ -118,7 +118,7 @@ class TaskEnv(VectorEnv[Any, Any, Any]):
         return terrain
 
     def delay_actions(self, longest: float) -> ActionDelay:
-        """Get ready to hold the robot's controls back by up to `longest` seconds. Substeps then run one by one."""
+        """Get ready to hold the robot's controls back by up to `longest` seconds."""
         if self._delay is not None:
             raise ValueError("this task's actions already have a delay")
         self._delay = ActionDelay(self, longest)
@@ -217,10 +217,10 @@ class TaskEnv(VectorEnv[Any, Any, Any]):
 
     def _simulate(self, actions: Tensor) -> None:
         self._intake.take(actions)
-        if self._delay is None:
-            self.sim.advance(self.cfg.substeps, self._intake.before_substep)
-        else:
-            self.sim.advance(self.cfg.substeps, self._delayed_substep)
+        if self._delay is not None:
+            self._delay.before_step()
+        self.sim.advance(self.cfg.substeps, self._intake.before_substep)
+        if self._delay is not None:
             self._delay.after_step()
 
     def _follow(self, news: np.ndarray) -> TensorDict | None:
@@ -243,12 +243,6 @@ class TaskEnv(VectorEnv[Any, Any, Any]):
             if happened[row]:
                 self._events.run_timed(row - FIRST_TIMER, envs_in(row))
         return final
-
-    def _delayed_substep(self, substep: int) -> None:
-        assert self._delay is not None
-        self._delay.before_substep(substep)
-        if self._intake.before_substep is not None:
-            self._intake.before_substep(substep)
 
     def _restart(self, env_ids: Tensor) -> None:
         self.sim.reset(env_ids)

@@ -105,6 +105,20 @@ def test_both_find_what_mj_ray_finds_among_shapes_on_terrain(make_sim, tmp_path,
         close(ours["position"], (origins + directions * found[:, None]) * is_hit[:, None], 1e-3)
 
 
+@pytest.mark.parametrize("place", [(0, 0, 1.5), (1, 7.2, 0.35), (-5, 4, 0.02), (-9, -6, 3), (0.3, 3, -3), (0, 9, 60)])
+def test_a_lidar_finds_terrain_from_above_beside_and_below(make_sim, place):
+    sim = make_sim(ground=False)
+    sim.add_terrain(TerrainCfg(levels=2, tile_size=3, border=1))
+    cfg = LidarCfg(channels=45, samples=60, vertical_fov=(-90, 86), offset=OffsetCfg(place))
+    ours = sim.add_sensor(cfg).get_data()["distance"][0].numpy()
+    mujoco.mj_kinematics(sim.mj_model, data := plain_data(sim.mj_model))
+    # MuJoCo's rays slip through a cell's edge, so they start just beside it.
+    start = np.add(place, (3e-6, 7e-6, 0))
+    found = np.array([mujoco.mj_ray(sim.mj_model, data, start, way, None, 1, -1, None) for way in cfg.rays()[1]])
+    assert (found > 0).sum() > 20
+    close(ours, found.clip(0), 1e-3)
+
+
 def test_a_lidar_can_ignore_its_robot_and_what_is_too_near(make_sim):
     sim = make_sim()
     add_dog(sim)

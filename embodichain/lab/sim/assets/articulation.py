@@ -144,8 +144,11 @@ class Articulation(Asset):
 
     def control_map(self, control_ids: list[int], offset: Tensor, scale: Tensor) -> ControlMap:
         """A faster `set_control(offset + scale * values, control_ids)`, for what runs on every step."""
-        columns = torch.arange(self.sim.world.model.nu, device=self.device)[self._columns["ctrl"]]
-        return ControlMap(self.sim, columns[control_ids], offset, scale)
+        return ControlMap(self.sim, self.control_columns()[control_ids], offset, scale)
+
+    def control_columns(self) -> Tensor:
+        """Where each control is among the scene's, (C,)."""
+        return torch.arange(self.sim.world.model.nu, device=self.device)[self._columns["ctrl"]]
 
     def get_link_pose(self, names: Patterns, to_matrix: bool = False) -> Tensor:
         """Arena-frame poses of links or sites: (B, 7) for one name, (B, L, 7) for a list; or 4x4 each."""

@@ -71,6 +71,7 @@ class ArrayBackend(ABC):
         self._restart_diverged = Launcher(kernels.restart_diverged, device, fields=table, faults=faults)
         self._write_jacobian = Launcher(kernels.write_jacobian, device, bodies=self._bodies, cdof=self._array("cdof"))
         self._write_loads: Launcher | None = None
+        self._write_deferred: Launcher | None = None
         self._has_frames = self._has_dynamics = self._has_old_constants = False
         self.reset(ALL)
 
@@ -115,6 +116,8 @@ class ArrayBackend(ABC):
             self._restart_diverged(len(self._everyone))
             rows = {"bounds": contacts.bounds}
             for substep in range(substeps):
+                if self._write_deferred is not None:
+                    self._write_deferred(len(self._everyone))
                 self._advance(self._write_loads is not None and substep == substeps - 1)
                 self._append_contacts(len(self._pool.env), substep=substep, rows=contacts.rows, **rows)
                 self._close_substep(
@@ -129,7 +132,7 @@ class ArrayBackend(ABC):
         if contacts.capacity < (wanted := self._row_capacity * substeps):
             contacts.grow(wanted)
         self._catch_up()
-        self._run(("step", substeps, contacts.rows, self._write_loads, sampling.key), work)
+        self._run(("step", substeps, contacts.rows, self._write_loads, self._write_deferred, sampling.key), work)
         self.changed(ALL, moved=True)
 
     def reset(self, envs: Index) -> None:
@@ -176,6 +179,10 @@ class ArrayBackend(ABC):
             kernels.write_loads, self._device, bodies=self._bodies, watched=bodies, loads=loads, **arrays
         )
         self._has_dynamics = False
+
+    def defer_controls(self, columns: Tensor, controls: Tensor, waits: Tensor) -> None:
+        arrays = {"columns": columns, "controls": controls, "waits": waits, "ctrl": self.state("ctrl")}
+        self._write_deferred = Launcher(kernels.write_deferred, self._device, **arrays)
 
     def recompute_loads(self, env_ids: Tensor) -> None:
         assert self._write_loads is not None

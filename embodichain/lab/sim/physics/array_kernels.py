@@ -183,3 +183,16 @@ def write_loads(
             load[18 + axis] = offset[axis]
         for axis in range(4):
             load[21 + axis] = quat[axis]
+
+
+@wp.kernel
+def write_deferred(
+    columns: wp.array[int], controls: wp.array2d[float], waits: wp.array[int], ctrl: wp.array2d[float]
+) -> None:
+    """One substep of `Backend.defer_controls`."""
+    env = wp.tid()
+    if waits[env] == 0:
+        for index in range(columns.shape[0]):
+            if not wp.isnan(controls[env, index]):
+                ctrl[env, columns[index]] = controls[env, index]
+    waits[env] = wp.max(waits[env] - 1, -1)

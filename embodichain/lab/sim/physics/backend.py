@@ -89,5 +89,12 @@ class Backend(Protocol):
     def record_loads(self, bodies: Tensor, loads: Tensor) -> None:
         """From now on, have `step` write its last substep's `loads` (B, K, LOAD_WIDTH) on `bodies` (K,) int32."""
 
+    def defer_controls(self, columns: Tensor, controls: Tensor, waits: Tensor) -> None:
+        """From now on, count `waits` (B,) int32 down in each substep, to -1.
+
+        As a substep begins at 0, the env's `controls` (B, C) float32 go into `columns` (C,) int32 of "ctrl",
+        but for those that are NaN.
+        """
+
     def recompute_loads(self, env_ids: Tensor) -> None:
         """Write the loads of some envs' present state."""

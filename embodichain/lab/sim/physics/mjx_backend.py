@@ -23,6 +23,7 @@ with needs_extra("mjx"):
     import jax
     import jax.numpy as jnp
     from mujoco import mjx
+    from mujoco.mjx._src.math import quat_mul, rotate
     from mujoco.mjx._src.support import contact_force_dim
 
 _KINEMATICS = ("xpos", "xquat", "subtree_com", "cvel", "cdof")
@@ -117,13 +118,12 @@ class MjxBackend(ArrayBackend):
         def to_jax(tensors: dict[str, Tensor]) -> Arrays:
             return {name: jax.dlpack.from_dlpack(x) for name, x in tensors.items() if x.numel()}
 
-        if not self._model.nv:  # MJX's dynamics need something that moves.
+        if not self._model.nv:  # MJX needs something that moves.
             stage = _poses
         state = to_jax({name: self._arrays[name] for name in STATE_FIELDS})
         results = self._jitted(stage, with_loads)(state, to_jax(self._parameters), to_jax({"friction": self._friction}))
-        for name, values in jax.block_until_ready(
-            results
-        ).items():  # It reads the tensors that are about to be written.
+        jax.block_until_ready(results)  # It reads the tensors that are about to be written.
+        for name, values in results.items():
             if values.size:
                 self._arrays[name].copy_(torch.from_dlpack(values))
 
@@ -142,7 +142,15 @@ def _fields(d: Any, names: tuple[str, ...]) -> Arrays:
 
 
 def _poses(m: Any, d: Any, friction: Any, with_loads: bool) -> Arrays:
-    return _fields(mjx.kinematics(m, d), ("xpos", "xquat"))
+    """For a scene in which no body has a joint."""
+    positions, quats = list(m.body_pos), list(m.body_quat)
+    for body, (parent, mocap) in enumerate(zip(m.body_parentid, m.body_mocapid, strict=True)):
+        if mocap >= 0:
+            positions[body], quats[body] = d.mocap_pos[mocap], d.mocap_quat[mocap]
+        elif parent:
+            positions[body] = positions[parent] + rotate(positions[body], quats[parent])
+            quats[body] = quat_mul(quats[parent], quats[body])
+    return {"xpos": jnp.stack(positions), "xquat": jnp.stack(quats)}
 
 
 def _kinematics(m: Any, d: Any, friction: Any, with_loads: bool) -> Arrays:

@@ -140,6 +140,11 @@ class MujocoBackend:
         self._arrays |= arrays
         self._set(load_count=len(bodies), **{name: array.ctypes.data for name, array in arrays.items()})
 
+    def defer_controls(self, columns: Tensor, controls: Tensor, waits: Tensor) -> None:
+        arrays = {"deferred_columns": columns.numpy(), "deferred_controls": controls.numpy(), "waits": waits.numpy()}
+        self._arrays |= arrays
+        self._set(deferred_count=len(columns), **{name: array.ctypes.data for name, array in arrays.items()})
+
     def recompute_loads(self, env_ids: Tensor) -> None:
         self._apply(callbacks.loads.address, host_rows(env_ids).astype(np.int32))
 

@@ -22,11 +22,12 @@ STALE, FRAMES, ACTUATION, ACCELERATION = range(4)
 
 ROW = np.dtype(ContactRow.numpy_dtype())  # type: ignore[attr-defined]
 
-_SETTINGS = "substeps stage capacity nbody nsite nv ngeom jacobian_frame needs_full_forward load_count"
+_SETTINGS = "substeps stage capacity nbody nsite nv ngeom jacobian_frame needs_full_forward load_count deferred_count"
 _REPORTS = "any_unfinished"
 _ADDRESSES = (
     "geom_actor geom_body frame_body body_root rows bounds lost progress wanted_rows faults "
-    "stages poses velocities applied_forces actuator_forces accelerations jacobians load_bodies loads old_qvel"
+    "stages poses velocities applied_forces actuator_forces accelerations jacobians load_bodies loads old_qvel "
+    "deferred_columns deferred_controls waits"
 )
 JOB = np.dtype(
     [
@@ -209,6 +210,15 @@ def _copy_loads(m: Any, d: Any, job: Any, env: int) -> None:
 
 
 @_inlined
+def _write_deferred(data: Any, job: Any, env: int) -> None:
+    columns = carray(_pointer(job.deferred_columns), job.deferred_count, np.int32)
+    controls = _of_env(job.deferred_controls, env, (job.deferred_count,), np.float32)
+    for index in range(job.deferred_count):
+        if not np.isnan(controls[index]):
+            carray(_pointer(data.ctrl), columns[index] + 1, np.float64)[columns[index]] = controls[index]
+
+
+@_inlined
 def _swap_velocities(data: Any, job: Any, env: int, both_ways: bool) -> None:
     own, kept = _doubles(data.qvel, 1, job.nv)[0], _of_env(job.old_qvel, env, (job.nv,), np.float64)
     for dof in range(job.nv):
@@ -249,6 +259,8 @@ def step(m: Any, d: Any, env: int, argument: Any) -> None:
     progress = _of_env(job.progress, env, (1,), np.int32)
     for substep in range(progress[0], job.substeps):
         _watch_warnings(data, job)
+        if job.deferred_count and _of_env(job.waits, env, (1,), np.int32)[0] == 0:
+            _write_deferred(data, job, env)
         mj_step1(m, d)
         end = bounds[substep]
         if end + data.ncon > job.capacity and _faults(data, job) != DIVERGED:
@@ -267,6 +279,9 @@ def step(m: Any, d: Any, env: int, argument: Any) -> None:
         bounds[substep + 1] = end if faults == DIVERGED else _copy_contacts(m, d, job, rows, end)
         lost[substep] = faults == OUT_OF_MEMORY  # MuJoCo does not say how many.
         progress[0] = substep + 1
+        if job.deferred_count:
+            wait = _of_env(job.waits, env, (1,), np.int32)
+            wait[0] = max(wait[0] - 1, -1)
         if faults:
             _of_env(job.faults, env, (1,), np.uint8)[0] |= faults
     _copy_dofs(data.qfrc_actuator, job.applied_forces, job, env)

@@ -68,7 +68,7 @@ def _only(name: str, fields: str) -> Any:
 
 
 _ARRAYS = "xpos xquat site_xpos site_xquat subtree_com cvel cacc cfrc_int qfrc_actuator qvel qacc"
-DATA = _only("mjData", f"ncon contact warning {_ARRAYS}")
+DATA = _only("mjData", f"ncon contact warning ctrl {_ARRAYS}")
 CONTACT = _only("mjContact", "dist pos frame surfacevel geom")
 WARNING = _struct("mjWarningStat")
 

@@ -40,6 +40,7 @@ class World:
         """For each env, the revision at which it last moved."""
         self.faults = torch.zeros(cfg.num_envs, dtype=torch.uint8, device=self.device)
         """For each env, the bits that `backend.py` names."""
+        self._deferred: tuple[Tensor, Tensor, Tensor] | None = None
         self._load_bodies: list[int] = []
         self.recorded_loads = torch.zeros(cfg.num_envs, 0, LOAD_WIDTH, dtype=torch.float32, device=self.device)
         self.has_loads = np.zeros(cfg.num_envs, bool)
@@ -98,6 +99,11 @@ class World:
                 self.recorded_loads = self.recorded_loads.new_zeros(self.num_envs, len(self._load_bodies), LOAD_WIDTH)
             self._record_loads(self.backend)
             self.has_loads[:] = False
+
+    def defer_controls(self, columns: Tensor, controls: Tensor, waits: Tensor) -> None:
+        """`Backend.defer_controls`, also on later backends."""
+        self._deferred = columns, controls, waits
+        self.backend.defer_controls(*self._deferred)
 
     def loads(self, body: int) -> Tensor:
         """A body's load (B, LOAD_WIDTH) in the substep just taken; or now, in an env that was since moved."""
@@ -257,6 +263,8 @@ class World:
         new = make_backend(self.engine, self.scene, self.faults, self.threads)
         if self._load_bodies:
             self._record_loads(new)
+        if self._deferred is not None:
+            new.defer_controls(*self._deferred)
         if self._built is not None:
             old = self._built[1]
             for name in STATE_FIELDS:

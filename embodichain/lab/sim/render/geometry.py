@@ -8,6 +8,7 @@ import numpy as np
 import torch
 import warp as wp
 from mujoco import mjtGeom
+from numpy.lib.stride_tricks import sliding_window_view
 
 from embodichain.lab.sim.render import meshes
 from embodichain.lab.sim.render.bvh import Leaf, Node
@@ -22,6 +23,9 @@ PLANE, HFIELD, SPHERE, CAPSULE, ELLIPSOID, CYLINDER, BOX, MESH = (
 
 # How a point on a geom finds its place in the texture.
 UNTEXTURED, FROM_ABOVE, PER_FACE, AROUND, FROM_CORNERS, CUBE = range(6)
+
+BLOCK = 8
+"""Cells along a side of a height field's block. Its roof is its highest sample, or that of a cell beside it."""
 
 ENDLESS = 1e7
 """The half size of a plane without an end."""
@@ -65,11 +69,22 @@ class Surface:
 
 
 @wp.struct
+class Grid:
+    """Where a height field's samples and its roofs start in `Geometry.heights`, and how many make a row of each."""
+
+    first: int
+    rows: int
+    columns: int
+    first_roof: int
+    blocks: int
+
+
+@wp.struct
 class Geometry:
     shapes: wp.array[Shape]
     surfaces: wp.array[Surface]
     mask_ids: wp.array[int]  # For a miss, and then for each geom.
-    grids: wp.array[wp.vec3i]  # For a height field: where it starts in `heights`, its rows and its columns.
+    grids: wp.array[Grid]  # For each geom.
     heights: wp.array[float]
     nodes: wp.array[Node]
     leaves: wp.array[Leaf]
@@ -115,12 +130,12 @@ def load_geometry(model: mujoco.MjModel, mask_ids: np.ndarray, device: torch.dev
     sky.first, sky.count, sky.resolution = atlas.add(skies[0] if len(skies) else -1)
     lights, ambient = light_records(model)
     geometry.sky, geometry.ambient = sky, wp.vec3(*ambient)
-    tops = model.hfield_size[:, 2].repeat(model.hfield_nrow * model.hfield_ncol)
+    grids, heights = _height_fields(model, geoms)
     arrays |= {
         "shapes": _records(Shape, shapes),
         "surfaces": _records(Surface, surfaces),
-        "grids": np.array([_grid(model, i) for i in geoms], np.int32),
-        "heights": (model.hfield_data * tops).astype(np.float32),
+        "grids": grids,
+        "heights": heights,
         "mask_ids": np.r_[0, mask_ids[geoms]].astype(np.int32),
         "lights": _records(Light, lights),
         "levels": np.array(atlas.levels, Level.numpy_dtype()),  # type: ignore[attr-defined]
@@ -175,9 +190,16 @@ def _shape(model: mujoco.MjModel, geom: int, root: int) -> dict[str, Any]:
     }
 
 
-def _grid(model: mujoco.MjModel, geom: int) -> tuple[int, ...]:
-    fields, own = (model.hfield_adr, model.hfield_nrow, model.hfield_ncol), model.geom_dataid[geom]
-    return tuple(field[own] for field in fields) if model.geom_type[geom] == HFIELD else (0, 0, 0)
+def _height_fields(model: mujoco.MjModel, geoms: list[int]) -> tuple[np.ndarray, np.ndarray]:
+    grids, parts = np.zeros((len(geoms), len(Grid.vars)), np.int32), [np.zeros(0)]  # type: ignore[attr-defined]
+    for index in np.flatnonzero(model.geom_type[geoms] == HFIELD):
+        field = model.hfield(model.geom_dataid[geoms[index]])
+        samples, first = field.data * field.size[2], sum(map(len, parts))
+        windows = sliding_window_view(np.pad(samples, (1, BLOCK), "edge"), (BLOCK + 3, BLOCK + 3))
+        roofs = windows[::BLOCK, ::BLOCK].max((2, 3))
+        grids[index] = first, *samples.shape, first + samples.size, roofs.shape[1]
+        parts += [samples.ravel(), roofs.ravel()]
+    return grids, np.concatenate(parts, dtype=np.float32)
 
 
 def _surface(model: mujoco.MjModel, geom: int, atlas: Atlas) -> dict[str, Any]:

@@ -3,7 +3,8 @@
 import warp as wp
 
 from embodichain.lab.sim.render.bvh import STACK_SIZE
-from embodichain.lab.sim.render.geometry import HFIELD, PLANE, Geometry, Shape
+from embodichain.lab.sim.render.geometry import HFIELD, PLANE, Geometry, Grid, Shape
+from embodichain.lab.sim.render.height_fields import clearance, walk
 from embodichain.lab.sim.render.lanes import (
     FAST_MATH,
     LANES,
@@ -23,26 +24,37 @@ wp.set_module_options(FAST_MATH)
 
 
 @wp.func
-def _drop(geometry: Geometry, geom: int, shape: Shape, start: wp.vec3) -> float:
-    """How far a point is above a height field: 0 inside it, and MISS beside or below it."""
-    grid = geometry.grids[geom]
-    u = (start[0] / shape.size[0] + 1.0) * (0.5 * float(grid[2] - 1))
-    v = (start[1] / shape.size[1] + 1.0) * (0.5 * float(grid[1] - 1))
-    if (
-        wp.min(u, v) < 0.0
-        or u > float(grid[2] - 1)
-        or v > float(grid[1] - 1)
-        or start[2] < shape.centre[2] - shape.half[2]
-    ):
-        return MISS
-    column, row = wp.min(int(u), grid[2] - 2), wp.min(int(v), grid[1] - 2)
-    u, v, at = u - float(column), v - float(row), grid[0] + row * grid[2] + column
-    near, far, side = (
-        geometry.heights[at],
-        geometry.heights[at + grid[2] + 1],
-        geometry.heights[at + wp.where(u > v, 1, grid[2])],
-    )
-    return wp.max(start[2] - (near + (side - near) * wp.max(u, v) + (far - side) * wp.min(u, v)), 0.0)
+def _field_distances(
+    heights: wp.array[float],
+    grid: Grid,
+    shape: Shape,
+    starts: Vectors,
+    ways: Vectors,
+    near: float,
+    fars: wp.vec4,
+    from_inside: bool,
+) -> wp.vec4:
+    half, ts = wp.vec3(shape.size[0], shape.size[1], shape.half[2]), wp.vec4(MISS)
+    to_cells = wp.vec3(0.5 * float(grid.columns - 1) / half[0], 0.5 * float(grid.rows - 1) / half[1], 1.0)
+    corner, centred = wp.vec3(half[0], half[1], 0.0), starts - spread(wp.vec3(0.0, 0.0, shape.centre[2]))
+    if from_inside and largest(wp.abs(ways[0]) + wp.abs(ways[1]) + ways[2]) < -0.999999:
+        for own in range(LANES):  # Straight down, a ray meets one cell.
+            ts[own] = wp.max(clearance(heights, grid, wp.cw_mul(lane_of(starts, own) + corner, to_cells)), 0.0)
+        beside = wp.max(wp.abs(starts[0]) - wp.vec4(half[0]), wp.abs(starts[1]) - wp.vec4(half[1]))
+        return if_less(wp.vec4(), wp.max(beside, -centred[2] - wp.vec4(half[2])), wp.vec4(MISS), ts)
+    enter, leave = box_span(half, centred, ways)
+    firsts = wp.max(enter, wp.vec4(near))
+    lengths, points = wp.min(leave, fars) - firsts, starts + scaled(ways, firsts) + spread(corner)
+    lane = wp.int32(0)
+    while lane < LANES:
+        if lengths[lane] >= 0.0:
+            start, way = wp.cw_mul(lane_of(points, lane), to_cells), wp.cw_mul(lane_of(ways, lane), to_cells)
+            if (from_inside or enter[lane] > near) and clearance(heights, grid, start) <= 0.0:
+                ts[lane] = firsts[lane]  # It starts inside, or comes in through a side or the base.
+            else:
+                ts[lane] = firsts[lane] + walk(heights, grid, start, way, lengths[lane])
+        lane += 1
+    return ts
 
 
 @wp.func
@@ -122,7 +134,7 @@ def cast_rays(
     for cleared in range(first, end):
         found[cleared] = wp.vec4(far)
     for index in range(geoms.shape[0]):
-        shape = geometry.shapes[geoms[index]]
+        shape, grid = geometry.shapes[geoms[index]], geometry.grids[geoms[index]]
         placement = placement_of(shape, poses[env, shape.body], sensor)
         quad = wp.int32(first)
         while quad < end:
@@ -132,13 +144,8 @@ def cast_rays(
                 ways, ts = turned(placement.rotation, directions[quad]), wp.vec4()
                 if shape.root < 0:
                     ts = _solid_distances(shape, starts, ways, near, from_inside)
-                elif (
-                    shape.kind == HFIELD
-                    and from_inside
-                    and largest(wp.abs(ways[0]) + wp.abs(ways[1]) + ways[2]) < -0.999999
-                ):
-                    for lane in range(LANES):  # Straight down, a ray meets one cell.
-                        ts[lane] = _drop(geometry, geoms[index], shape, lane_of(starts, lane))
+                elif shape.kind == HFIELD:
+                    ts = _field_distances(geometry.heights, grid, shape, starts, ways, near, fars, from_inside)
                 else:
                     ts = _mesh_distances(geometry, shape, starts, ways, near, fars, from_inside, stack)
                 found[quad] = wp.min(fars, ts)

@@ -1,0 +1,60 @@
+"""Rays against a height field, by walking its grid. Points are (column, row, height), in cells and metres."""
+
+import warp as wp
+
+from embodichain.lab.sim.render.geometry import BLOCK, Grid
+from embodichain.lab.sim.render.lanes import NOT_NEGATIVE, reciprocals
+from embodichain.lab.sim.render.primitives import MISS
+
+wp.set_module_options({"enable_backward": False})
+
+
+@wp.func
+def _cell_of(grid: Grid, point: wp.vec3) -> wp.vec2i:
+    return wp.vec2i(wp.clamp(int(point[0]), 0, grid.columns - 2), wp.clamp(int(point[1]), 0, grid.rows - 2))
+
+
+@wp.func
+def clearance(heights: wp.array[float], grid: Grid, point: wp.vec3) -> float:
+    """How far a point is above the surface, whose cells are split as MuJoCo collides with them."""
+    cell = _cell_of(grid, point)
+    u, v = point[0] - float(cell[0]), point[1] - float(cell[1])
+    at = (grid.first + cell[1] * grid.columns + cell[0]) & NOT_NEGATIVE
+    near, far = heights[at], heights[(at + grid.columns + 1) & NOT_NEGATIVE]
+    side = heights[(at + wp.where(u > v, 1, grid.columns)) & NOT_NEGATIVE]
+    return point[2] - (near + (side - near) * wp.max(u, v) + (far - side) * wp.min(u, v))
+
+
+@wp.func
+def _next_line(place: float, inverse: float) -> float:
+    """The ray's length to the next whole `place`. One that it has all but reached counts as passed."""
+    ahead = wp.where(inverse > 0.0, place, -place)
+    return (wp.floor(ahead + 1.001) - ahead) * wp.abs(inverse)
+
+
+@wp.func
+def walk(heights: wp.array[float], grid: Grid, start: wp.vec3, way: wp.vec3, length: float) -> float:
+    """The first t within `length` at which `start + t * way` passes into the surface from above, or MISS."""
+    inverse = reciprocals(wp.vec4(way[0], way[1], way[0] - way[1], way[2]))
+    t = wp.float32(0.0)
+    while t < length:
+        point = start + way * t
+        cell = _cell_of(grid, point)
+        across, along = cell[0] // BLOCK, cell[1] // BLOCK
+        room = point[2] - heights[(grid.first_roof + along * grid.blocks + across) & NOT_NEGATIVE]
+        if room > 1e-3:  # On to the block's roof, or to half a cell past its side, which the roof still covers.
+            middle = wp.vec2(float(across) + 0.5, float(along) + 0.5) * float(BLOCK)
+            step = wp.where(way[2] < 0.0, (5e-4 - room) * inverse[3], MISS)
+            for axis in range(2):
+                side = (middle[axis] - point[axis]) * inverse[axis] + (0.5 * float(BLOCK + 1)) * wp.abs(inverse[axis])
+                step = wp.min(step, side)
+            t += wp.max(step, 1e-6 * t + 1e-6)
+        else:  # Up to the next edge of a triangle, the clearance is linear.
+            step = wp.min(_next_line(point[0], inverse[0]), _next_line(point[1], inverse[1]))
+            step = wp.min(step, _next_line(point[0] - point[1], inverse[2]))
+            end = wp.min(t + wp.max(step, 1e-6 * t), length)
+            before, after = clearance(heights, grid, point), clearance(heights, grid, start + way * end)
+            if before > 0.0 and after <= 0.0:
+                return t + (end - t) * before / (before - after)
+            t = end
+    return MISS
