@@ -239,6 +239,8 @@ def _changes(config: Path | None, assignments: Assignments, flags: dict[str, Any
 
 def main(args: list[str] | None = None) -> None:
     """Run a subcommand. Bad input ends in one line, not in a traceback."""
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))  # For the modules that a task's id or config names.
     try:
         commands: dict[str, Any] = {
             "list": list_tasks,

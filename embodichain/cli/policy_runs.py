@@ -70,7 +70,7 @@ def run_export(run: Path, changes: list[ConfigSource], out: Path | None) -> None
     """Write policy.onnx."""
     from embodichain.learn.onnx_export import export_onnx
 
-    with Policy(run, *changes, num_envs=8) as policy:
+    with Policy(run, *changes, {"sim": {"device": "cpu"}}, num_envs=8) as policy:
         out = out or policy.folder.path / "policy.onnx"
         out.parent.mkdir(parents=True, exist_ok=True)
         print(f"Wrote {out}; its actions are within {export_onnx(policy, out):.1e} of torch's")

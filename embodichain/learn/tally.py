@@ -1,5 +1,6 @@
 """The figures of one training iteration, from the steps that it took."""
 
+import math
 from typing import Any
 
 import torch
@@ -33,6 +34,12 @@ class Tally:
         self._totals += torch.cat([sums - self._running, torch.stack(episodes)]).sum(1)
         self._running = sums * ~ended
         self._ages *= ~ended
+
+    def broken_terms(self) -> list[str]:
+        """The reward terms that gave NaN or inf since the last `take`."""
+        return [
+            name for name, total in zip(self._names, self._totals.tolist(), strict=False) if not math.isfinite(total)
+        ]
 
     def take(self, ranks: Ranks) -> dict[str, float]:
         """The means over all ranks since the last call."""

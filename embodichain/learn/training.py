@@ -91,7 +91,10 @@ class Training:
                 self._tally.add(ended, extras)
             self.ppo.compute_returns(obs)
             rollout = self.ppo.storage
-            for name, values in [("the rewards", rollout.rewards), *rollout.observations.items()]:
+            for name, values in [
+                (", ".join(self._tally.broken_terms()) or "the rewards", rollout.rewards),
+                *rollout.observations.items(),
+            ]:
                 if not values.sum().isfinite():
                     raise ValueError(
                         f"a term of the task put NaN or inf into {name} after {self.env_steps:,} env steps"

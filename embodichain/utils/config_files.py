@@ -115,7 +115,7 @@ def overlay(defaults: Any, source: ConfigSource) -> Any:
     """A copy of the config `defaults` with a file or a dict laid over it.
 
     Dicts merge, and None removes a dict's entry. Lists replace, except those in the class's
-    `merged_by_uid`, which also take the form `{uid: changes}`.
+    `merged_by_uid`. Those in its `keyed_by_uid` also take the form `{uid: changes}`, which merges.
     """
     with errors_of(source):
         return _merged(defaults, source if isinstance(source, Mapping) else read_config(source))
@@ -159,7 +159,11 @@ def _merged(base: Any, changes: Any) -> Any:
         return changes
     fields = fields_of(base)
     changes = {str(key): value for key, value in changes.items() if key != base.type_key}
-    keyed = [name for name in getattr(base, "merged_by_uid", ()) if changes.get(name)]
+    keyed = [
+        name
+        for name, change in changes.items()
+        if change and name in getattr(base, "merged_by_uid" if isinstance(change, list | tuple) else "keyed_by_uid", ())
+    ]
     for name in keyed:
         fields[name], changes[name] = _by_uid(name, fields[name]), _by_uid(name, changes[name])
     merged = _merged_entries(fields, changes)

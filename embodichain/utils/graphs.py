@@ -15,6 +15,13 @@ _MOST_GRAPHS = 16
 @contextmanager
 def on_torch_stream(device: torch.device) -> Iterator[None]:
     """Make `device` Warp's default, and put its work in line with torch's."""
+    if device.type == "cuda" and (own := torch.cuda.current_stream(device)) != torch.cuda.default_stream(device):
+        # Warp frees scratch arrays in the order of the default stream, which torch's other streams do not wait for.
+        (default := torch.cuda.default_stream(device)).wait_stream(own)
+        with torch.cuda.stream(default), on_torch_stream(device):
+            yield
+        own.wait_stream(default)
+        return
     with wp.ScopedDevice(warp_device(device)), wp.ScopedStream(torch_stream(device), sync_enter=False):
         yield
 
@@ -49,6 +56,6 @@ class Graphs:
 
     def clear(self) -> None:
         """Forget every graph, because memory that they use has been replaced."""
-        if self._graphs and self._device.type == "cuda":
-            torch.cuda.current_stream(self._device).synchronize()  # One of them may still be running.
+        if self._device.type == "cuda":
+            torch.cuda.current_stream(self._device).synchronize()  # What is queued may still use it.
         self._graphs.clear()

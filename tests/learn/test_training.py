@@ -207,3 +207,10 @@ def test_play_films_in_real_time_and_draws_the_gait(tmp_path):
     header, *frames = imageio_ffmpeg.read_frames(str(tmp_path / "play.mp4"))
     assert header["duration"] == pytest.approx(1, abs=0.05) and len(set(frames)) == 25
     assert matplotlib.image.imread(tmp_path / "gait.png")[..., :3].std() > 0.1
+
+
+def test_a_task_in_the_working_folder_trains_and_its_nan_reward_is_named(tmp_path, monkeypatch):
+    (tmp_path / "my_terms.py").write_text("def broken(env):\n    return env.action[:, 0] * float('nan')\n")
+    monkeypatch.chdir(tmp_path), monkeypatch.setattr(sys, "path", list(sys.path))
+    with pytest.raises(SystemExit, match="NaN or inf into reward/mine after 0"):
+        main(["train", VELOCITY_TASK, "--out", "run", "--num-envs", "4", "--set", "rewards.mine.func=my_terms:broken"])

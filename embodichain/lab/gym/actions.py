@@ -99,6 +99,8 @@ class EndEffectorDeltaActionCfg(ActionCfg):
 
 
 def _controls(robot: Robot, patterns: str | list[str], kind: str) -> list[int]:
+    if not robot.control_names:
+        raise ValueError("the robot has no actuators: give it joint_drive_props")
     ids = match("control", patterns, robot.control_names)
     if others := [robot.control_names[i] for i in ids if robot.control_types[i] != kind]:
         raise ValueError(f"the controls {others} are not {kind} drives: give the robot joint_drive_props that are")

@@ -74,6 +74,7 @@ class TaskCfg(Config):
     """A scene, and the terms that make a learning problem of it."""
 
     merged_by_uid: ClassVar[tuple[str, ...]] = ("sensor",)
+    keyed_by_uid: ClassVar[tuple[str, ...]] = ("sensor", "rigid_object", "articulation", "light")
 
     task: str | None = None
     """In a file, the id of the task that it is laid over."""

@@ -8,6 +8,7 @@ from embodichain.lab.sim.sensors.contact_cfg import ArticulationContactFilterCfg
 from embodichain.lab.sim.sensors.contact_history import ContactHistory
 from embodichain.lab.sim.sensors.contact_sensor import ContactQueryCapabilities, ContactSensor
 from embodichain.lab.sim.sensors.inertial import ForceTorque, ForceTorqueCfg, Imu, ImuCfg
+from embodichain.lab.sim.sensors.mounted import MountedSensor, MountedSensorCfg
 from embodichain.lab.sim.sensors.noise import NoiseCfg
 from embodichain.lab.sim.sensors.range_sensors import HeightScan, HeightScanCfg, Lidar, LidarCfg
 from embodichain.lab.sim.sensors.stereo_camera import StereoCamera
@@ -33,6 +34,8 @@ __all__ = [
     "ImuCfg",
     "Lidar",
     "LidarCfg",
+    "MountedSensor",
+    "MountedSensorCfg",
     "NoiseCfg",
     "OffsetCfg",
     "SensorCfg",

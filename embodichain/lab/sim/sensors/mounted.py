@@ -28,7 +28,10 @@ class MountedSensorCfg(SensorCfg):
 
 
 class MountedSensor(BaseSensor):
-    """Its frame is its parent's, moved and turned by `cfg.offset`."""
+    """Its frame is its parent's, moved and turned by `cfg.offset`.
+
+    Its `update` gives the data from the world's state and from `state_tensors`, so a reset or a snapshot leaves it out.
+    """
 
     cfg: MountedSensorCfg
 
