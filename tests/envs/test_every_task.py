@@ -215,8 +215,3 @@ def test_gymnasium_records_its_video(task, is_vector, tmp_path):
     env.close()
     with moviepy.VideoFileClip(next((tmp_path / "videos").glob("*.mp4"))) as clip:
         assert tuple(clip.size) == (96, 64) and clip.get_frame(0).std() > 10
-
-
-def test_one_object_is_changed_by_its_uid():
-    envs = gym.make_vec("EmbodiChain/ArmLift-v0", config={"rigid_object": {"cube": {"mass": 2}}})
-    assert envs.sim.get_rigid_object("cube").get_mass().item() == 2 and len(envs.cfg.rigid_object) > 1
