@@ -64,3 +64,8 @@ def test_a_record_camera_is_no_observation_and_rendering_needs_one():
         gym.make_vec(CARTPOLE, config={"observed_sensors": ["film"]})
     with pytest.raises(ValueError, match='visualization_role="record"'):
         gym.make_vec(CARTPOLE, render_mode="rgb_array", config={"sensor": {"film": None}})
+
+
+def test_one_object_is_changed_by_its_uid():
+    envs = gym.make_vec("EmbodiChain/ArmLift-v0", config={"rigid_object": {"cube": {"mass": 2}}})
+    assert envs.sim.get_rigid_object("cube").get_mass().item() == 2 and len(envs.cfg.rigid_object) > 1
