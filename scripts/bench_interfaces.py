@@ -26,6 +26,7 @@ from embodichain.learn.torchrl_env import TorchRLEnv
 from embodichain.utils.config_files import overlay
 
 ANT = {"robot": {"fpath": str(files("gymnasium.envs") / "mujoco/assets/ant.xml")}}
+MOST_RECORDED = 256
 COLUMNS = (
     "task | envs | steps/s | of bare | manager | make | numpy | rsl_rl | SB3 | TorchRL | recorder"
     " | build, s | first step, ms | reset one, ms"
@@ -41,7 +42,7 @@ def row(cfg: TaskCfg, num_envs: int, seconds: float) -> list[str]:
     made[0].close()
     ours, bare = against_bare_physics(cfg, num_envs, seconds / 4, warm_up=20 * num_envs)
 
-    same, manual, late = (running(cfg, num_envs, mode, num_envs) for mode in ("same_step", "disabled", "next_step"))
+    same, manual = (running(cfg, num_envs, mode, num_envs) for mode in ("same_step", "disabled"))
     inputs, torchrl = all_inputs(same), TorchRLEnv(manual)
     rsl_rl, sb3, state = RslRlEnv(same, inputs), Sb3Env(same, inputs), [torchrl.reset()]
 
@@ -53,32 +54,32 @@ def row(cfg: TaskCfg, num_envs: int, seconds: float) -> list[str]:
     def step_torchrl(actions: object) -> None:
         state[0] = torchrl.step_and_maybe_reset(state[0].set("action", torch.as_tensor(actions)))[1]
 
-    with tempfile.TemporaryDirectory() as folder:
-        recorder = RecordEpisodes(late, folder, episodes=min(num_envs, 256))
-        recorder.reset(seed=0)
-        steps = [
-            same.step,
-            manager,
-            BatchedEnv(same).step,
-            to_numpy(same).step,
-            rsl_rl.step,
-            sb3.step,
-            step_torchrl,
-            recorder.step,
-        ]
-        count = max(min(round(median(ours) * seconds / 100 / num_envs), 50), 1)
-        plain, *others = take_turns([stepper(same, count, step) for step in steps], seconds)
-        recorder.close()
+    steps = same.step, manager, BatchedEnv(same).step, to_numpy(same).step, rsl_rl.step, sb3.step, step_torchrl
+    count = max(min(round(median(ours) * seconds / 100 / num_envs), 50), 1)
+    plain, *others = take_turns([stepper(same, count, step) for step in steps], seconds)
     same.close(), manual.close()
     shares = [f"{median_ratio(own, base):.0%}" for own, base in [(ours, bare), *((rates, plain) for rates in others)]]
     return [
         f"{num_envs:,}",
         f"{median(plain):,.0f}",
         *shares,
+        f"{recorder_share(cfg, num_envs):.0%}" if num_envs <= MOST_RECORDED else "",
         f"{build:.1f}",
         f"{1e3 * first:,.0f}",
         f"{1e3 * reset:,.1f}",
     ]
+
+
+def recorder_share(cfg: TaskCfg, num_envs: int, steps: int = 50) -> float:
+    """Over episodes of at most `steps`, until the last of the first ones is on the disk."""
+    envs = running(cfg.replace(max_episode_steps=steps), num_envs, "next_step", num_envs)
+    envs.reset(seed=0)
+    plain = stepper(envs, steps)()
+    with tempfile.TemporaryDirectory() as folder:
+        (recorder := RecordEpisodes(envs, folder)).reset(seed=0)
+        share = stepper(envs, steps, recorder.step)() / plain
+        recorder.close()
+    return share
 
 
 def single_envs(seconds: float) -> None:

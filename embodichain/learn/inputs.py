@@ -8,6 +8,7 @@ from torch import Tensor
 
 from embodichain.lab.gym import TaskEnv
 from embodichain.lab.sim.sensors import Camera
+from embodichain.learn.colour_planes import ColourPlanes
 from embodichain.utils.names import lookup
 
 Key = tuple[str, ...]
@@ -45,6 +46,7 @@ class NetworkInputs:
         self.keys = observation_keys(env, names)
         self.images = [name for name, key in self.keys.items() if is_image(env, key)]
         self.frames = frames
+        self._colour = ColourPlanes(env.sim) if self.images else as_channels
         self._stacks: dict[str, Tensor] = {}
 
     def __call__(self, obs: TensorDict, is_new: Tensor | None = None) -> TensorDict:
@@ -53,7 +55,8 @@ class NetworkInputs:
         for name, key in self.keys.items():
             value = obs.get(key)
             if name in self.images:
-                data[name] = self._stacked(name, as_channels(value if value.ndim == 4 else value[..., None]), is_new)
+                convert = self._colour if value.dtype == torch.uint8 else as_channels
+                data[name] = self._stacked(name, convert(value if value.ndim == 4 else value[..., None]), is_new)
             else:
                 data[name] = value if len(key) == 1 else as_vector(value)
         return TensorDict(data, obs.batch_size, obs.device)

@@ -111,6 +111,11 @@ class Launcher:
                 self._pack(name, value.array if isinstance(value, Records) else value)
             self._bound[name] = value
 
+    def swap(self, name: str, tensor: Tensor) -> Tensor:
+        """`bind`, unchecked, for a tensor with the shape, strides and dtype of the one that was bound. Returns it."""
+        self._bound[name], self._layouts[name][1].data = tensor, tensor.data_ptr()
+        return tensor
+
     def __call__(self, threads: int, **arguments: Any) -> None:
         if arguments:
             self.bind(**arguments)

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class Buffer:
-    """A term whose value is one of those buffers, or a view of one."""
+    """A term whose value is one of those buffers, or a view of one. A subclass can be a term with state."""
 
     fill: Callable[[], object] | None = None
     """What computes `value` from those buffers, if anything must."""
@@ -27,7 +27,7 @@ class Buffer:
         self._robot = env.robot if env.cfg.robot else None
         self.value = value
 
-    def __call__(self) -> Tensor:
+    def __call__(self, env: object = None) -> Tensor:
         """The present value, which later calls overwrite."""
         if self._robot is not None:
             self._robot.live  # noqa: B018 (reading it brings its buffers up to date)

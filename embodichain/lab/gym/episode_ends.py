@@ -96,13 +96,14 @@ class Terminations:
             is_over=self.is_over,
             unpaid=self.unpaid,
             news=news,
+            report=self._report,
         )
 
     def evaluate(self) -> Tensor:
         """New masks (5, B) for the caller: terminated, truncated, either of those twice over, and diverged."""
         env = self._env
         self._refresh()
-        report = torch.empty_like(self._report)
+        report = self._decide.swap("report", torch.empty_like(self._report))
         limit = min(env.max_episode_steps or 0, 2**31 - 1)
-        self._decide(env.num_envs, limit=limit, report=report)
+        self._decide(env.num_envs, limit=limit)
         return report

@@ -66,9 +66,11 @@ class ObservationGroup:
             random_states=env.rng.states,
             is_new=is_new,
             last=self.last,
+            out=self.last,
         )
 
     def write(self, env_ids: Tensor, out: Tensor, keeps: bool) -> Tensor:
-        """Fill some rows of `out` with the observation that follows `last`, and `last` too if it `keeps` it."""
-        self._assemble(env_ids.shape[0], envs=env_ids, out=out, keeps=int(keeps))
+        """Fill some rows of `out`, which is like `last`, with the next observation; and of `last` if it `keeps` it."""
+        self._assemble.swap("out", out)
+        self._assemble(env_ids.shape[0], envs=env_ids, keeps=int(keeps))
         return out

@@ -42,13 +42,20 @@ class Rewards:
         self._refresh = refresher(env, [values for values, _, _ in self._entries])
         self.sums = torch.zeros(len(self.terms), env.num_envs, dtype=torch.float32, device=env.device)
         self._reward = self.sums.new_empty(env.num_envs)
-        self._pay = Launcher(_pay, env.device, table=table_of(self._entries, env.device), sums=self.sums, unpaid=unpaid)
+        self._pay = Launcher(
+            _pay,
+            env.device,
+            table=table_of(self._entries, env.device),
+            sums=self.sums,
+            unpaid=unpaid,
+            reward=self._reward,
+        )
 
     def evaluate(self) -> Tensor:
         """This step's reward (B,)."""
         self._refresh()
-        reward = torch.empty_like(self._reward)
-        self._pay(reward.shape[0], reward=reward)
+        reward = self._pay.swap("reward", torch.empty_like(self._reward))
+        self._pay(reward.shape[0])
         return reward
 
     def reset(self, env_ids: Tensor) -> None:

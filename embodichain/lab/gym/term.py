@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 
+from embodichain.lab.gym.bound_terms import Buffer
 from embodichain.lab.gym.cfg import EventCfg, RewardCfg, TermCfg
 from embodichain.utils.config import ConfigError, checked_value, validator_of
 from embodichain.utils.names import unknown
@@ -52,6 +53,8 @@ class Term:
         if getattr(func, "bind_once", None) is getattr(func, "__wrapped__", ...):
             self.check_arguments()
             self.call = func.bind_once(env, **params)
+        if type(func).__call__ is Buffer.__call__:
+            self.call = func
         self.stateful: Any = func if hasattr(func, "reset") else None
         """The object that holds the term's state, if it has any."""
         self._num_envs = env.num_envs

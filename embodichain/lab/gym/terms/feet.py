@@ -72,7 +72,7 @@ def _airborne(feet: wp.array2d[BodyContact], out: wp.array[float]) -> None:
             out[env] = 0.0
 
 
-class FeetAirTime:
+class FeetAirTime(PerEnv):
     """At each landing, the flight's seconds less `target`, with flights counted up to `maximum`.
 
     It pays nothing for a foot's first landing after a reset, which is the drop from the initial
@@ -91,7 +91,7 @@ class FeetAirTime:
         feet = env.histories[history]
         self._has_landed = torch.zeros_like(feet.found)
         always_moving = torch.ones(env.num_envs, 1, dtype=torch.float32, device=env.device)
-        self._reward = PerEnv(
+        super().__init__(
             env,
             _air_time,
             feet=feet.bodies,
@@ -101,10 +101,6 @@ class FeetAirTime:
             minimum=minimum,
             maximum=maximum,
         )
-
-    def __call__(self, env: TaskEnv) -> Tensor:
-        """The next call overwrites the result."""
-        return self._reward()
 
     def reset(self, env_ids: Tensor) -> None:
         self._has_landed.index_fill_(0, env_ids, False)
