@@ -20,6 +20,7 @@ TRANSITIONS = ("action", "reward", "terminated", "truncated")
 
 _CHUNK_BYTES = 2**18
 _INDEX_BYTES = 2**14
+_BYTES_WORTH_CHUNKS = 2**15
 
 
 class EpisodeFile:
@@ -41,7 +42,7 @@ class EpisodeFile:
                     self._extend(file, rows)
             else:
                 with h5py.File(self._partial, "w", driver="core", backing_store=False) as file:
-                    self._begin(file, rows)
+                    self._begin(file, rows, is_last)
                     file.flush()
                     self._append_bytes(file.id.get_file_image())
             self._is_begun = True
@@ -63,12 +64,15 @@ class EpisodeFile:
         with self._partial.open("ab") as stream:
             stream.write(data)
 
-    def _begin(self, file: Any, rows: Mapping[str, np.ndarray]) -> None:
+    def _begin(self, file: Any, rows: Mapping[str, np.ndarray], is_whole: bool) -> None:
         file.attrs.update({"format_version": FORMAT_VERSION, **self._attributes})
         for name, values in rows.items():
             shape, steps = values.shape[1:], _steps_per_chunk(values)
             data = values[1:] if name in TRANSITIONS else values
-            file.create_dataset(name, data=data, maxshape=(None, *shape), chunks=(steps, *shape), compression="lzf")
+            if is_whole and data.nbytes < _BYTES_WORTH_CHUNKS:
+                file.create_dataset(name, data=data)
+            else:
+                file.create_dataset(name, data=data, maxshape=(None, *shape), chunks=(steps, *shape), compression="lzf")
 
     def _extend(self, file: Any, rows: Mapping[str, np.ndarray]) -> None:
         for name, values in rows.items():
