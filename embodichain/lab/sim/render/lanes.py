@@ -8,7 +8,8 @@ wp.set_module_options({"enable_backward": False})
 
 _FLAGS = (
     "-march=native -mllvm=-inline-threshold=9000 -mllvm=-inline-cold-callsite-threshold=3000 "
-    "-ffp-contract=fast -menable-no-nans -fno-signed-zeros -Wno-nan-infinity-disabled"
+    "-ffp-contract=fast -menable-no-nans -fno-signed-zeros -Wno-nan-infinity-disabled "
+    "-Dnoinline=unused"  # Undoes `stage` on the CPU, where it costs a tenth of the speed.
 )
 FAST_MATH = {"enable_backward": False, "optimization_level": 3, "cpu_compiler_flags": _FLAGS}
 """Options for a module of kernels. Minima become vector instructions only without NaNs, which `Renderer` keeps out."""
