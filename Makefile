@@ -8,7 +8,7 @@ demo: .venv/core.installed
 	$(BIN)/embodichain demo
 
 test: .venv/dev.installed
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 --dist worksteal
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .

@@ -3,6 +3,8 @@
 import _thread
 import functools
 import runpy
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -51,23 +53,30 @@ def test_after_ctrl_c_in_a_step_a_seeded_reset_starts_clean():
     assert ([envs.step(torch.full_like(envs.action, 0.3))[0] for _ in range(30)][-1] == expected).all()
 
 
-@pytest.mark.filterwarnings("ignore:.*multi-threaded")
+ASYNC = """
+import sys, gymnasium as gym, numpy as np, torch, embodichain
+
+task = "EmbodiChain/CartpoleCamera-v0"
+torch.set_num_threads(2)
+ours = gym.make_vec(task, num_envs=2)
+ours.reset(seed=0)
+for _ in range(3):
+    expected = ours.step(torch.full((2, 1), 0.3))[0]
+torch.ones(512, 512).exp().sum()  # These leave threads behind, which a forked child does not get.
+envs = gym.make_vec(f"embodichain:{task}", 2, "async", {"context": sys.argv[1]})
+envs.reset(seed=0)
+for _ in range(3):
+    obs = envs.step(np.full((2, 1), 0.3, np.float32))[0]
+envs.close()
+assert np.array_equal(obs["sensor"]["eye"]["color"], expected["sensor", "eye", "color"])
+"""
+
+
 @pytest.mark.parametrize("context", ["fork", "spawn"])
 def test_gymnasiums_async_vector_env_gives_what_ours_gives(context):
-    task = "EmbodiChain/CartpoleCamera-v0"
-    rollout(task)  # This leaves threads behind, which a forked child does not get.
-    torch.ones(512, 512).exp().sum()
-    envs = gym.make_vec(f"embodichain:{task}", 2, "async", {"context": context})
-    envs.reset_async(seed=0), envs.reset_wait(timeout=120)
-    for _ in range(3):
-        envs.step_async(np.full((2, 1), 0.3, np.float32))
-        obs = envs.step_wait(timeout=60)[0]
-    envs.close()
-    ours = gym.make_vec(task, num_envs=2)
-    ours.reset(seed=0)
-    for _ in range(3):
-        expected = ours.step(torch.full((2, 1), 0.3))[0]
-    assert np.array_equal(obs["sensor"]["eye"]["color"], expected["sensor", "eye", "color"])
+    """In a process of its own, as JAX objects to a fork once another test has started it."""
+    result = subprocess.run([sys.executable, "-c", ASYNC, context], capture_output=True, text=True, timeout=300)
+    assert result.returncode == 0, result.stderr
 
 
 def test_a_batch_past_the_machines_memory_is_refused_at_once():

@@ -51,13 +51,27 @@ def test_the_policy_trained_on_mujoco_walks(engine):
     assert torch.stack(errors[50:]).mean() < 0.2
 
 
-@other_backends
+@pytest.mark.backends("warp", default=False)
 def test_the_arm_lifts_its_cube(engine):
     envs = gym.make_vec("EmbodiChain/ArmLift-v0", num_envs=2, config={"sim": engine, "observed_sensors": []})
     envs.reset(seed=0)
     for _ in range(70):
         envs.step(scripted_action(envs))
     assert (rise(envs) > 0.15).all()
+
+
+@pytest.mark.backends("mjx", default=False)
+def test_the_arm_starts_as_on_mujoco(engine):
+    """One step, since unoptimised XLA takes ten seconds for each."""
+    moves = []
+    for sim in ({}, engine):
+        envs = gym.make_vec("EmbodiChain/ArmLift-v0", config={"sim": sim, "observed_sensors": []})
+        envs.reset(seed=0)
+        start = envs.robot.get_qpos()
+        envs.step(scripted_action(envs))
+        moves.append(envs.robot.get_qpos() - start)
+    assert moves[0].abs().max() > 0.005
+    close(moves[1], moves[0], 1e-3)
 
 
 @other_backends

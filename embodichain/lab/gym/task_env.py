@@ -64,7 +64,7 @@ class TaskEnv(VectorEnv[Any, Any, Any]):
         self.sim = SimulationManager(cfg.sim)
         self.num_envs, self.device = self.sim.num_envs, self.sim.device
         try:
-            with torch.inference_mode(False):
+            with torch.inference_mode(False), SerialTorch():  # In a forked child, torch's threads would crash.
                 self._build(self.cfg)
         except BaseException:
             self.sim.close()

@@ -44,18 +44,19 @@ def test_a_dropped_ball_lands_once_after_its_free_fall(make_sim):
 @pytest.mark.backends("warp", "mjx")
 @pytest.mark.parametrize("add", [add_box, add_ball])
 @pytest.mark.parametrize("order", [("it", "other"), ("other", "it")])
-def test_a_resting_body_carries_its_weight(make_sim, add, order):
+def test_a_resting_body_carries_its_weight(make_sim, backend, add, order):
     sim = make_sim(2)
     for uid in order:
         add(sim, "it", mass=2) if uid == "it" else add_box(sim, "other", init_pos=(1, 0, 0.1))
     touch = add_touch(sim, "it")
     history = track(touch, "it")
     run(sim, 50)
-    close(history.force, [0, 0, 2 * G], 1e-3)
+    tolerance = 0.01 if backend == "mjx" else 1e-3  # Its float32 solver stops a few millinewtons short.
+    close(history.force, [0, 0, 2 * G], tolerance)
     rows = touch.filter_by_user_ids(touch.get_actor_ids("it"), [1])
     is_second = rows["user_ids"][:, 1] == touch.get_actor_ids("it")[1, 0]
     close(rows["normal"][:, 2], torch.where(is_second, 1.0, -1.0))
-    close(rows["impulse"].sum() / DT, 2 * G, 1e-3)
+    close(rows["impulse"].sum() / DT, 2 * G, tolerance)
     close(rows["position"][:, 2], 0, 1e-3)
     assert (rows["distance"] < 0).all()
 
