@@ -53,6 +53,37 @@ def test_after_ctrl_c_in_a_step_a_seeded_reset_starts_clean():
     assert ([envs.step(torch.full_like(envs.action, 0.3))[0] for _ in range(30)][-1] == expected).all()
 
 
+PARSERS = """
+import sys, time, trimesh
+from embodichain.lab.sim import SimulationManager, SimulationManagerCfg
+from embodichain.lab.sim.cfg import RigidObjectCfg
+from embodichain.lab.sim.sensors import CameraCfg, DistortionCfg
+from embodichain.lab.sim.shapes import MeshCfg
+
+def linger(event, arguments):
+    if event == "compile" and arguments[1] == "<unknown>" and len(arguments[0]) < 20:
+        inside.append(event)
+        time.sleep(0.02)
+        counts.append(len(inside))
+        inside.pop()
+
+sim, inside, counts = SimulationManager(SimulationManagerCfg(num_envs=8, num_threads=4)), [], []
+for index in range(4):
+    trimesh.creation.icosphere(1, 0.1 + index / 100).export(path := f"{sys.argv[1]}/{index}.stl")
+    sim.add_rigid_object(RigidObjectCfg(uid=f"rock_{index}", shape=MeshCfg(path)))
+camera = sim.add_sensor(CameraCfg(width=64, height=64, distortion=DistortionCfg(coefficients=(0.1, 0, 0, 0, 0))))
+sys.addaudithook(linger)
+camera.get_data()
+assert max(counts) == 1, counts
+"""
+
+
+def test_a_renderers_threads_never_parse_dtypes_at_once(tmp_path):
+    """If they did, a garbage collection at the wrong moment would raise SystemError on early Python 3.11."""
+    result = subprocess.run([sys.executable, "-c", PARSERS, tmp_path], capture_output=True, text=True, timeout=300)
+    assert result.returncode == 0, result.stderr
+
+
 ASYNC = """
 import sys, gymnasium as gym, numpy as np, torch, embodichain
 

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -181,11 +182,21 @@ class Launchers(dict[Any, Launcher]):
         return self.setdefault(kernel, Launcher(kernel, self._device))
 
 
+_ONE_PARSE_AT_A_TIME = threading.Lock()
+
+
+@functools.cache
+def record_dtype(struct: Any) -> np.dtype:
+    """A Warp struct's layout. Numpy reads it with `ast.parse`, which early Python 3.11 cannot run on two threads."""
+    with _ONE_PARSE_AT_A_TIME:
+        return np.dtype(struct.numpy_dtype())
+
+
 class Records:
     """A zeroed array of a Warp struct, which kernels take whole and torch reads field by field."""
 
     def __init__(self, struct: Any, shape: tuple[int, ...], device: torch.device) -> None:
-        self.dtype = np.dtype(struct.numpy_dtype())
+        self.dtype = record_dtype(struct)
         with torch.inference_mode(False):
             self.bytes = torch.zeros((*shape, self.dtype.itemsize), dtype=torch.uint8, device=device)
             self._fields = {name: self._view(name) for name in self.dtype.names or ()}

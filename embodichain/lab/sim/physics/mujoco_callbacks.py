@@ -16,11 +16,12 @@ from numba.extending import intrinsic
 from embodichain.lab.sim.physics.backend import DIVERGED, LOAD_WIDTH, OUT_OF_MEMORY
 from embodichain.lab.sim.physics.contact_rows import MAX_SUBSTEPS, ContactRow
 from embodichain.lab.sim.physics.mujoco_native import CONTACT, DATA, LIBRARY_PATH, WARNING
+from embodichain.utils.kernels import record_dtype
 
 # How much of an env's derived state is current. Each stage includes those before it.
 STALE, FRAMES, ACTUATION, ACCELERATION = range(4)
 
-ROW = np.dtype(ContactRow.numpy_dtype())  # type: ignore[attr-defined]
+ROW = record_dtype(ContactRow)
 
 _SETTINGS = "substeps stage capacity nbody nsite nv ngeom jacobian_frame needs_full_forward load_count deferred_count"
 _REPORTS = "any_unfinished"

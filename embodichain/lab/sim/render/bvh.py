@@ -3,10 +3,14 @@
 Nodes and leaves keep their four entries side by side, so that each test compiles to vector instructions.
 """
 
+from collections.abc import Iterator
+from concurrent.futures import Executor
+
 import numpy as np
 import warp as wp
 
 from embodichain.lab.sim.render.lanes import LANES, Vectors
+from embodichain.utils.kernels import record_dtype
 
 wp.set_module_options({"enable_backward": False})
 
@@ -175,14 +179,20 @@ def _build(
     totals[1] = leaf_count
 
 
-def build(corners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For triangles (T, 3, 3): the `Node` records, root first, and each leaf's triangles (leaves, 4).
+def build(meshes: list[np.ndarray], pool: Executor) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """For each mesh's triangles (T, 3, 3): the `Node` records, root first, and each leaf's triangles (leaves, 4).
 
     A leaf with fewer triangles repeats its last one.
     """
+    if meshes:
+        wp.Launch(_build, wp.get_device("cpu"))  # Or each thread would compile and load the kernel at once.
+    return pool.map(_hierarchy, meshes)
+
+
+def _hierarchy(corners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     count = len(corners)
     boxes = np.stack([corners.min(1), corners.max(1)], 1).astype(np.float32).reshape(count, 6)
-    nodes = np.empty(count, Node.numpy_dtype())  # type: ignore[attr-defined]
+    nodes = np.empty(count, record_dtype(Node))
     leaves, totals = np.empty((count, LANES), np.int32), np.zeros(2, np.int32)
     order = np.arange(count, dtype=np.int32)
     arguments = [

@@ -14,7 +14,7 @@ from embodichain.lab.sim.render import meshes
 from embodichain.lab.sim.render.bvh import Leaf, Node
 from embodichain.lab.sim.render.lights import Light, light_records
 from embodichain.lab.sim.render.textures import Atlas, Level, TexelPair, Texture
-from embodichain.utils.kernels import warp_device
+from embodichain.utils.kernels import record_dtype, warp_device
 
 PLANE, HFIELD, SPHERE, CAPSULE, ELLIPSOID, CYLINDER, BOX, MESH = (
     int(getattr(mjtGeom, f"mjGEOM_{name}"))
@@ -138,7 +138,7 @@ def load_geometry(model: mujoco.MjModel, mask_ids: np.ndarray, device: torch.dev
         "heights": heights,
         "mask_ids": np.r_[0, mask_ids[geoms]].astype(np.int32),
         "lights": _records(Light, lights),
-        "levels": np.array(atlas.levels, Level.numpy_dtype()),  # type: ignore[attr-defined]
+        "levels": np.array(atlas.levels, record_dtype(Level)),
         "body_mass": np.c_[model.body_ipos, model.body_mass].astype(np.float32),
     }
     for name, values in arrays.items():
@@ -236,7 +236,7 @@ def _mapping(model: mujoco.MjModel, geom: int, material: Any, texture: int) -> d
 
 
 def _records(struct: Any, rows: list[dict[str, Any]]) -> np.ndarray:
-    records = np.zeros(len(rows), struct.numpy_dtype())
+    records = np.zeros(len(rows), record_dtype(struct))
     for record, row in zip(records, rows, strict=True):
         for name, value in row.items():
             record[name] = value

@@ -54,7 +54,7 @@ def packed(meshes: list[Triangles], pool: Executor) -> tuple[dict[str, np.ndarra
     has_uvs = any(mesh.uvs is not None for mesh in meshes)
     parts: dict[str, list[np.ndarray]] = {"nodes": [], "leaves": [], "normals": [], "uvs": []}
     roots, node_count, leaf_count = [], 0, 0
-    for mesh, (nodes, lanes) in zip(meshes, pool.map(bvh.build, [mesh.corners for mesh in meshes]), strict=True):
+    for mesh, (nodes, lanes) in zip(meshes, bvh.build([mesh.corners for mesh in meshes], pool), strict=True):
         nodes["child"] += np.where(nodes["child"] < 0, -leaf_count, node_count)
         roots.append(node_count)
         node_count, leaf_count = node_count + len(nodes), leaf_count + len(lanes)
