@@ -1,10 +1,7 @@
 """A web page that shows one env of a batch. Whoever steps the batch asks it what the user wants."""
 
-import contextlib
 import functools
-import io
 import queue
-import socket
 import time
 from typing import Any
 
@@ -14,35 +11,22 @@ import torch
 from embodichain.lab.gym import TaskEnv
 from embodichain.lab.gym.terms.feet import foot_names
 from embodichain.lab.sim.sensors import Camera
-from embodichain.utils.extras import needs_extra
 from embodichain.viz.camera_sheet import false_colour
 from embodichain.viz.viewer_plots import Plot
 from embodichain.viz.viewer_scene import SceneView
-
-with needs_extra("view"):
-    import viser
+from embodichain.viz.viewer_server import Server
 
 _SECONDS_PER_PANEL_REFRESH = 0.2
 _PANEL_WIDTH = 320  # Pixels. Smaller images are enlarged.
 _SHOWN_IMAGES = ("color", "color_right", "depth", "disparity", "mask", "normal")
 
 
-class _Server(viser.ViserServer):
-    def request_share_url(self, verbose: bool = True) -> None:
-        """Never: any client could ask for this, and it would put the page on the internet."""
-
-
 class Viewer:
-    """It listens on `host` alone. If `port` is taken it takes the next that is free, and 0 takes any."""
+    """Served at `url`, on `host` and `port` as `Server` takes them."""
 
     def __init__(self, env: TaskEnv, host: str = "127.0.0.1", port: int = 8080) -> None:
-        try:  # Viser would go on trying ports on an address that can never work.
-            socket.create_server((host, 0), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
-        except OSError as error:
-            raise OSError(f"cannot listen on {host!r}: {error}") from None
-        with contextlib.redirect_stdout(io.StringIO()):
-            self._server = _Server(host, port, "embodichain", verbose=False)
-        self.url = f"http://{f'[{host}]' if ':' in host else host}:{self._server.get_port()}"
+        self._server = Server(host, port)
+        self.url = self._server.url
         self._env, gui = env, self._server.gui
         self._requests: queue.SimpleQueue[str] = queue.SimpleQueue()
         gui.configure_theme(control_layout="fixed", control_width="large", show_logo=False, show_share_button=False)

@@ -5,16 +5,21 @@ import os
 import re
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 
 import numpy as np
 import psutil
 import pytest
+import viser
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
+from websockets.exceptions import InvalidStatus
+from websockets.sync.client import connect
 
 from embodichain.cli import main
+from embodichain.viz.viewer_server import Server
 
 SENSORS = [
     "sensor.<b>eye={sensor_type: Camera, width: 80, height: 40, enable_mask: false,"
@@ -81,3 +86,24 @@ def test_the_page_shows_the_scene_and_obeys_its_controls(server, tmp_path):
 def test_an_address_that_is_not_this_machines_is_refused():
     with pytest.raises(SystemExit, match="cannot listen on"):
         main(["view", "EmbodiChain/CartpoleCamera-v0", "--host", "127.0.0.1 "])
+
+
+def test_only_the_viewers_own_page_is_sent_the_scene():
+    server = Server("127.0.0.1", 0)
+    own = f"127.0.0.1:{server.get_port()}"
+
+    def first_message(host, origin):
+        with socket.create_connection(("127.0.0.1", server.get_port())) as link:
+            protocols = [f"viser-v{viser.__version__}"]
+            with connect(f"ws://{host}", sock=link, origin=origin, subprotocols=protocols) as page:
+                return page.recv(30)
+
+    try:
+        for host in (own, "localhost:9000", "[::1]:9000", "localhost"):  # All but the first are tunnels.
+            assert first_message(host, f"http://{host}")
+        others = [(own, "https://site.example"), (own, "http://127.0.0.1:1"), (own, "null")]
+        for host, origin in [*others, ("site.example:8080", "http://site.example:8080")]:
+            with pytest.raises(InvalidStatus, match="403"):
+                first_message(host, origin)
+    finally:
+        server.stop()
