@@ -26,6 +26,10 @@ _OURS = "embodichain:"  # Starts a path inside this package's configs.
 class _Loader(yaml.SafeLoader):
     """Reads `5e-3` as a number, and refuses a repeated key instead of dropping its first value."""
 
+    def peek(self, index: int = 0) -> str:
+        """A no-break space, as text from a web page has, parts and indents like any other. In a value it is kept."""
+        return " " if (character := super().peek(index)) == "\N{NO-BREAK SPACE}" else character
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = []
         for key, _ in node.value:

@@ -12,7 +12,7 @@ from embodichain.lab.sim.cfg import RigidObjectCfg
 from embodichain.lab.sim.sensors import ArticulationContactFilterCfg, ContactSensorCfg, SensorCfg
 from embodichain.lab.sim.shapes import SphereCfg
 from embodichain.utils import MISSING, configclass
-from embodichain.utils.config_files import overlay
+from embodichain.utils.config_files import overlay, read_config
 
 
 @pytest.mark.parametrize("dt", [0, -0.1, float("nan"), float("inf"), "soon"])
@@ -114,6 +114,12 @@ def test_files_read_alike_however_they_were_saved(tmp_path, encoding, suffix):
     task = overlay(quadruped_velocity(), path)
     assert task.robot.fpath == str(tmp_path / "mon robot é.xml")
     assert task.rewards["feet_air_time"].params["target"] == 0.005
+
+
+def test_yaml_pasted_from_a_web_page_reads_like_typed_yaml(tmp_path):
+    text = "substeps: 2  # Few.\nsim:\n  physics_dt: 0.004 \n  gravity: [0, 0, -1]\nobserved_sensors:\n  - touch\n"
+    (tmp_path / "task.yaml").write_text(text.replace(" ", "\xa0") + "name: a\xa0b", "utf-8")
+    assert read_config(tmp_path / "task.yaml") == yaml.safe_load(text) | {"name": "a\xa0b"}
 
 
 @pytest.mark.parametrize(
