@@ -40,15 +40,17 @@ def test_managers_in_threads_of_one_process_do_not_meet():
     assert torch.get_num_threads() == threads
 
 
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 def test_after_ctrl_c_in_a_step_a_seeded_reset_starts_clean():
     task = "EmbodiChain/ArmLift-v0"
     envs, expected = gym.make_vec(task, num_envs=4), rollout(task)
     envs.reset(seed=1)
     for delay in np.random.default_rng(0).uniform(0.001, 0.02, 15):
         with pytest.raises(KeyboardInterrupt):
-            threading.Timer(delay, _thread.interrupt_main).start()
-            while True:
-                envs.step(torch.ones_like(envs.action))
+            for _ in range(5):  # Python drops an interrupt that lands in a finalizer.
+                (timer := threading.Timer(delay, _thread.interrupt_main)).start()
+                while timer.is_alive():
+                    envs.step(torch.ones_like(envs.action))
     envs.reset(seed=0)
     assert ([envs.step(torch.full_like(envs.action, 0.3))[0] for _ in range(30)][-1] == expected).all()
 
