@@ -7,7 +7,8 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from embodichain.learn.inputs import as_channels, as_vector
+from embodichain.learn.image_stack import as_channels
+from embodichain.learn.inputs import as_vector
 from embodichain.learn.policy import Policy
 from embodichain.utils.extras import needs_extra
 from embodichain.utils.files import write_whole

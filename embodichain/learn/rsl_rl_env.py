@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import torch
 from gymnasium.vector import AutoresetMode
 from tensordict import TensorDict
 from torch import Tensor
@@ -20,7 +19,8 @@ with needs_extra("train"):
 class RslRlEnv(VecEnv):
     """Resets `envs` with `seed`. Its observations are those of `inputs`, as `NetworkInputs` gives them.
 
-    `extras` has `time_outs`; `log`, with the reward terms' sums of the episodes that ended; and the env's `info`.
+    `extras` has `time_outs` and `diverged` (B,); `sums` (terms, B), each reward term's sum over the episode so far;
+    and `log`, with those of the episodes that ended.
     """
 
     def __init__(
@@ -30,6 +30,7 @@ class RslRlEnv(VecEnv):
         self.cfg, self.device, self.num_envs = self.env.cfg, self.env.device, self.env.num_envs
         self.num_actions = self.env.action.shape[1]
         self.max_episode_length = self.env.max_episode_steps or 1  # rsl_rl draws starting ages below it.
+        self._log_names = [f"Episode_Reward/{name}" for name in self.cfg.rewards]
         self.inputs = NetworkInputs(self.env, inputs, frames)
         self._obs = self.inputs(self.env.reset(seed=seed)[0])
 
@@ -45,13 +46,12 @@ class RslRlEnv(VecEnv):
         return self._obs
 
     def step(self, actions: Tensor) -> tuple[TensorDict, Tensor, Tensor, dict[str, Any]]:
-        obs, reward, terminated, truncated, info = self.env.step(actions)
-        ended = info["_log"]
+        obs, reward, masks, sums, _ = self.env.step_unpacked(actions, lean=True)
+        terminated, truncated, ended, _, diverged = masks.unbind()
         with SerialTorch():
             # An env that falls on its last step has no future to bootstrap from.
-            extras = {"time_outs": truncated & ~terminated, "info": info}
-            if info["log"] and ended.any():
-                sums = torch.stack(list(info["log"].values()))[:, ended]
-                extras["log"] = {f"Episode_Reward/{name}": own for name, own in zip(info["log"], sums, strict=True)}
+            extras: dict[str, Any] = {"time_outs": truncated > terminated, "diverged": diverged, "sums": sums}
+            if ended.any():
+                extras["log"] = dict(zip(self._log_names, sums[:, ended].unbind(), strict=True))
             self._obs = self.inputs(obs, ended)
         return self._obs, reward, ended, extras

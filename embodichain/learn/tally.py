@@ -22,7 +22,7 @@ class Tally:
 
     def add(self, ended: Tensor, extras: dict[str, Any]) -> None:
         """Count one step of an `RslRlEnv`."""
-        sums = torch.stack(list(extras["info"]["log"].values()))
+        sums = extras["sums"]
         self._ages += 1
         episodes = [
             torch.ones_like(ended),

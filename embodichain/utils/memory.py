@@ -32,6 +32,13 @@ def large_zeros(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device
     return torch.from_numpy(np.zeros(shape, str(dtype).removeprefix("torch.")))
 
 
+def large_empty(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
+    """As `large_zeros`, for a buffer that is about to be filled."""
+    if not is_host(device):
+        return torch.empty(shape, dtype=dtype, device=device)
+    return torch.from_numpy(np.empty(shape, str(dtype).removeprefix("torch.")))
+
+
 def large_copy(tensor: Tensor) -> Tensor:
     """A clone. On the CPU numpy makes it: in huge pages, and without waking torch's threads."""
     if is_host(tensor.device) and tensor.nbytes > 2**16 and not tensor.requires_grad:

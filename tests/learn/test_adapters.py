@@ -52,17 +52,30 @@ def test_rsl_rl_bootstraps_only_where_time_alone_ran_out():
     close(extras["log"]["Episode_Reward/near"][0], 0)
 
 
-def test_rsl_rl_gets_stacked_float_images_that_never_span_two_episodes():
-    envs = gym.make_vec(CARTPOLE, num_envs=2, config={"max_episode_steps": 5})
-    env = RslRlEnv(envs, ["eye/color"], frames=2, seed=0)
-    env.episode_length_buf = torch.tensor([0, 3])
-    first = env.step(torch.ones(2, 1))[0]["eye/color"]
-    kept = first.clone()
-    second = env.step(torch.ones(2, 1))[0]["eye/color"]
-    rgb = envs.sim.get_sensor("eye").get_data()["color"][..., :3]
-    close(second[:, 3:], rgb.permute(0, 3, 1, 2) / 127.5 - 1)
-    assert torch.equal(first, kept) and torch.equal(second[0, :3], first[0, 3:])
-    assert torch.equal(second[1, :3], second[1, 3:]) and not torch.equal(second[0, :3], second[0, 3:])
+@pytest.mark.parametrize("frames", [1, 2, 3])
+@pytest.mark.parametrize("num_envs", [3, 48])  # On one thread, and on several.
+def test_rsl_rl_keeps_stacks_of_what_the_env_saw_that_never_span_two_episodes(frames, num_envs):
+    sensors = {
+        "eye": {"enable_depth": True, "enable_normal": True, "height": 48},
+        "imu": {"sensor_type": "Imu", "offset": {"parent": "pole"}},
+    }
+    config = {"max_episode_steps": 5, "sensor": sensors, "observed_sensors": ["eye", "imu"]}
+    plain, adapted = (gym.make_vec(CARTPOLE, num_envs=num_envs, config=config) for _ in range(2))
+    env = RslRlEnv(adapted, ["eye/color", "eye/depth", "eye/normal", "imu/ang_vel"], frames, seed=0)
+    seen, given, ages = [plain.reset(seed=0)[0]["sensor"]], [env.get_observations()], [torch.zeros(num_envs)]
+    env.episode_length_buf = plain.episode_length_buf = torch.arange(num_envs) % 5
+    for _ in range(8):
+        obs, _, terminated, truncated, _ = plain.step(torch.ones(num_envs, 1))
+        seen.append(obs["sensor"]), given.append(env.step(torch.ones(num_envs, 1))[0])
+        ages.append((ages[-1] + 1) * ~(terminated | truncated))
+    seen = torch.stack(seen)
+    for step, (inputs, age) in enumerate(zip(given, ages, strict=True)):
+        when = step - torch.arange(frames - 1, -1, -1).minimum(age.long()[:, None])
+        eye = seen["eye"][when, torch.arange(num_envs)[:, None]]
+        images = {"color": eye["color"][..., :3] / 127.5 - 1, "depth": eye["depth"][..., None], "normal": eye["normal"]}
+        for key, image in images.items():
+            close(inputs[f"eye/{key}"], image.permute(0, 1, 4, 2, 3).flatten(1, 2))
+        assert torch.equal(inputs["imu/ang_vel"], seen["imu", "ang_vel"][step])
 
 
 def test_sb3_learns():

@@ -47,9 +47,12 @@ class Observations:
         self._is_new.index_fill_(0, env_ids, True)
         self._has_new = True
 
-    def observe(self) -> dict[str, Any]:
-        """Advance every env's noise and history by one step. `batched` makes an observation of the result."""
-        return self._assembled(self._written(self._everyone, torch.empty_like, keeps=True))
+    def observe(self, copy: bool = True) -> dict[str, Any]:
+        """Advance every env's noise and history by one step. `batched` makes an observation of the result.
+
+        Without `copy`, the sensors' data are their live buffers.
+        """
+        return self._assembled(self._written(self._everyone, torch.empty_like, keeps=True), copy=copy)
 
     def batched(self, data: dict[str, Any]) -> TensorDict:
         """`data` as a TensorDict."""
@@ -101,14 +104,14 @@ class Observations:
             self._has_new = False
         return data
 
-    def _assembled(self, data: dict[str, Any], env_ids: Tensor | None = None) -> dict[str, Any]:
+    def _assembled(self, data: dict[str, Any], env_ids: Tensor | None = None, copy: bool = True) -> dict[str, Any]:
         def own_rows(live: Tensor) -> Tensor:
             assert env_ids is not None
             return large_zeros(live.shape, live.dtype, live.device).index_copy_(0, env_ids, live[env_ids])
 
         if self._sensors:
             data["sensor"] = {
-                uid: sensor.get_data() if env_ids is None else sensor.get_data(copy=False).apply(own_rows)
+                uid: sensor.get_data(copy=copy) if env_ids is None else sensor.get_data(copy=False).apply(own_rows)
                 for uid, sensor in self._sensors.items()
             }
         return data

@@ -1,0 +1,97 @@
+"""A camera's latest images as a network takes them, written in one pass and on every core."""
+
+import torch
+import warp as wp
+from torch import Tensor
+
+from embodichain.lab.sim import SimulationManager
+from embodichain.lab.sim.render.lanes import FAST_MATH, NOT_NEGATIVE
+from embodichain.utils.kernels import Launcher
+from embodichain.utils.memory import large_empty
+
+wp.set_module_options(FAST_MATH)
+
+_VALUES_WORTH_A_THREAD = 2**18
+
+
+def as_channels(images: Tensor) -> Tensor:
+    """A camera's (..., H, W, C) as float32 (..., C, H, W). Colour loses its alpha, and runs from -1 to 1."""
+    if images.dtype != torch.uint8:
+        return images.movedim(-1, -3).float()
+    return images[..., :3].movedim(-1, -3).contiguous().float().mul_(2 / 255).sub_(1)
+
+
+@wp.kernel
+def _put_colour(
+    rows: wp.array2d[wp.int32], height: int, frames: int, envs: wp.array[wp.int64], stack: wp.array2d[float]
+) -> None:
+    """`as_channels`, into the last frame. A thread for each row of an image."""
+    env, line = int(envs[wp.tid() // height]), wp.tid() % height
+    pixels, first = rows[env * height + line], 3 * ((env + 1) * frames - 1) * height + line
+    red, green, blue = stack[first], stack[first + height], stack[first + 2 * height]
+    for column in range(pixels.shape[0]):
+        at = column & NOT_NEGATIVE
+        pixel = pixels[at]
+        red[at] = float(pixel & 255) * (2.0 / 255.0) - 1.0
+        green[at] = float((pixel >> 8) & 255) * (2.0 / 255.0) - 1.0
+        blue[at] = float((pixel >> 16) & 255) * (2.0 / 255.0) - 1.0
+
+
+@wp.kernel
+def _put_earlier(
+    before: wp.array2d[float],
+    is_new: wp.array[wp.bool],
+    frame_rows: int,
+    frames: int,
+    envs: wp.array[wp.int64],
+    stack: wp.array2d[float],
+) -> None:
+    """Fill all frames but the last. A thread for each row of a frame."""
+    env, line = int(envs[wp.tid() // frame_rows]), wp.tid() % frame_rows
+    first = env * frames * frame_rows + line
+    for frame in range(frames - 1):
+        row = first + frame * frame_rows
+        source, target = stack[first + (frames - 1) * frame_rows], stack[row]
+        if not is_new[env]:
+            source = before[row + frame_rows]
+        for column in range(target.shape[0]):
+            target[column & NOT_NEGATIVE] = source[column & NOT_NEGATIVE]
+
+
+class ImageStack:
+    """Called with a camera's (B, H, W, C) or (B, H, W), it gives a new (B, frames x C, H, W), oldest first."""
+
+    def __init__(self, sim: SimulationManager, frames: int) -> None:
+        self._sim, self._frames = sim, frames
+        kernels, workers = (_put_colour, _put_earlier), range(sim.renderer.threads)
+        self._launchers = [{kernel: Launcher(kernel, sim.device) for kernel in kernels} for _ in workers]
+        self._everyone = torch.arange(sim.num_envs, device=sim.device)
+        self._before: Tensor | None = None
+
+    def __call__(self, images: Tensor, is_new: Tensor | None) -> Tensor:
+        """Where `is_new` (B,) is true, or everywhere without it, the present image stands in for earlier ones."""
+        (size, height, width), frames = images.shape[:3], self._frames
+        is_colour = images.dtype == torch.uint8
+        channels = 3 if is_colour else images[0, 0, 0].numel()
+        stack = large_empty((size * frames * channels * height, width), torch.float32, images.device)
+        passes = []
+        if is_colour:
+            rows = images.contiguous().view(torch.int32).view(-1, width)
+            passes.append((_put_colour, height, {"rows": rows, "height": height}))
+        else:
+            stack.view(size, frames, channels, height, width)[:, -1] = as_channels(
+                images.reshape(size, height, width, -1)
+            )
+        if frames > 1:
+            if is_new is None or self._before is None:
+                is_new, self._before = torch.ones_like(self._everyone, dtype=torch.bool), stack
+            earlier = {"before": self._before, "is_new": is_new.contiguous(), "frame_rows": channels * height}
+            passes.append((_put_earlier, channels * height, earlier))
+            self._before = stack
+
+        def take(worker: int, envs: Tensor) -> None:
+            for kernel, per_env, arguments in passes:
+                self._launchers[worker][kernel](len(envs) * per_env, frames=frames, envs=envs, stack=stack, **arguments)
+
+        self._sim.renderer.share_out(take, self._everyone, len(passes) and stack.numel() / _VALUES_WORTH_A_THREAD)
+        return stack.view(size, -1, height, width)
