@@ -3,6 +3,7 @@
 import json
 import math
 import os
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any
 
@@ -10,10 +11,10 @@ import numpy as np
 import torch
 import yaml
 from gymnasium.vector import AutoresetMode, VectorWrapper
-from tensordict import TensorDict
+from tensordict import TensorDict, unravel_key
 from torch import Tensor
 
-from embodichain.data.episode_file import EpisodeFile
+from embodichain.data.episode_file import TRANSITIONS, Blank, EpisodeFile, power_of_two
 from embodichain.lab.gym.task_env import task_env_of
 from embodichain.lab.gym.task_files import to_resolved
 from embodichain.lab.sim import Articulation
@@ -45,7 +46,9 @@ class RecordEpisodes(VectorWrapper[Any, Any, Any, Any, Any]):
         self.started = self.finished = 0
         self._files: dict[int, EpisodeFile] = {}
         self._buffer: dict[str, np.ndarray] = {}
-        self._filled, self._first_rows = 0, np.zeros(self.num_envs, int)
+        self._everyone, self._latest = np.arange(self.num_envs), np.zeros(self.num_envs, int)
+        self._writers = ThreadPoolExecutor(self._task.sim.world.threads)
+        self._writes: dict[int, Future[None]] = {}
         self._ended = np.zeros(self.num_envs, bool)
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[TensorDict, dict[str, Any]]:
@@ -54,6 +57,7 @@ class RecordEpisodes(VectorWrapper[Any, Any, Any, Any, Any]):
             raise ValueError("a recording's envs are reset all together")
         obs, info = self._task.reset(seed=seed)
         self._discard()
+        self._writers = ThreadPoolExecutor(self._task.sim.world.threads)
         self._ended[:] = True
         self._add(obs, torch.zeros(self.num_envs, device=self._task.device))
         return obs, info
@@ -70,32 +74,62 @@ class RecordEpisodes(VectorWrapper[Any, Any, Any, Any, Any]):
     def _add(self, obs: TensorDict, reward: Tensor) -> None:
         row = {name: values.numpy(force=True) for name, values in self._row(obs, reward).items() if values.numel()}
         if not self._buffer:
-            steps = min(max(self._buffer_bytes // sum(values.nbytes for values in row.values()), 1), _LONGEST_BUFFER)
-            self._buffer = {name: np.empty((steps, *values.shape), values.dtype) for name, values in row.items()}
+            self._lay_out(row)
+        self._latest = np.where(self._ended, 0, self._latest + 1)
         for name, rows in self._buffer.items():
-            rows[self._filled] = row[name]
+            rows[self._everyone, self._latest] = row[name]
         for env in self._ended.nonzero()[0][: int(min(self._limit - self.started, self.num_envs))]:
-            self._files[env] = EpisodeFile(self.shard, self.started, self._attributes | {"env_id": env})
-            self._first_rows[env], self.started = self._filled, self.started + 1
-        self._filled, self._ended = self._filled + 1, row["terminated"] | row["truncated"]
-        for env in self._files.keys() & set(self._ended.nonzero()[0]):
-            self._flush(env, is_last=True)
-            del self._files[env]
-            self.finished += 1
-        if self._filled == len(self._buffer["reward"]):
-            for env in self._files:
-                self._flush(env, is_last=False)
-            self._filled = self._first_rows[:] = 0
+            self._files[env] = EpisodeFile(self.shard, self.started, env, self._blank)
+            self.started += 1
+        self._ended, is_full = row["terminated"] | row["truncated"], self._latest == self._steps
+        if (due := (self._ended | is_full).nonzero()[0]).size:
+            for env in self._files.keys() & due.tolist():
+                self._writes[env] = self._writers.submit(self._write, env)
+            failures = self._settle()
+            for rows in self._buffer.values():
+                rows[is_full, 0] = rows[is_full, -1]
+            self._latest[is_full] = 0
+            if failures:
+                raise failures[0]
 
-    def _flush(self, env: int, is_last: bool) -> None:
-        rows = slice(self._first_rows[env], self._filled)
-        self._files[env].append({name: values[rows, env] for name, values in self._buffer.items()}, is_last)
+    def _lay_out(self, row: dict[str, np.ndarray]) -> None:
+        """Each env gets rows for a run of steps, after one for the state before them."""
+        fitting = self._buffer_bytes // sum(values.nbytes for values in row.values())
+        self._steps = min(power_of_two(fitting), _LONGEST_BUFFER)
+        self._blank = Blank({name: values[0] for name, values in row.items()}, self._steps, self._attributes)
+        self._buffer = {
+            name: np.empty((self.num_envs, self._steps + 1, *values.shape[1:]), values.dtype)
+            for name, values in row.items()
+        }
+
+    def _write(self, env: int) -> None:
+        steps, is_last = self._latest[env], bool(self._ended[env])
+        states, transitions = slice(steps + is_last), slice(1, steps + 1)
+        rows = {name: own[env, transitions if name in TRANSITIONS else states] for name, own in self._buffer.items()}
+        self._files[env].append(rows, is_last)
+
+    def _settle(self) -> list[BaseException]:
+        """Wait for the writes. An episode with a failed one is dropped."""
+        wait(self._writes.values())
+        writes, self._writes, failures = self._writes, {}, []
+        for env, write in writes.items():
+            if failure := write.exception():
+                failures.append(failure)
+                self._drop(env)
+            elif self._ended[env]:
+                del self._files[env]
+                self.finished += 1
+        return failures
+
+    def _drop(self, env: int) -> None:
+        self._files.pop(env).discard()
+        self._limit += 1  # Another takes its place.
 
     def _discard(self) -> None:
-        for file in self._files.values():
-            file.discard()
-        self._limit += len(self._files)  # Others take their place.
-        self._files.clear()
+        self._writers.shutdown()  # After Ctrl-C, some may still be at work.
+        self._settle()
+        for env in list(self._files):
+            self._drop(env)
 
     def _row(self, obs: TensorDict, reward: Tensor) -> dict[str, Tensor]:
         task, sim = self._task, self._task.sim
@@ -107,8 +141,8 @@ class RecordEpisodes(VectorWrapper[Any, Any, Any, Any, Any]):
                 row[f"qpos/{uid}"] = asset.live.qpos
         for uid, sensor in sim.sensors.items():
             if sensor.is_observed:
-                data = sensor.get_data(copy=False).flatten_keys("/")
-                row |= {f"sensor/{uid}/{key}": values for key, values in data.items()}
+                for key, values in sensor.get_data(copy=False).items(include_nested=True, leaves_only=True):
+                    row["/".join(unravel_key(("sensor", uid, key)))] = values
                 if (pose := sensor.get_arena_pose()) is not None:
                     row[f"pose/{uid}"] = pose
                 if isinstance(sensor, Camera):

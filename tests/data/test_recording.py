@@ -37,6 +37,34 @@ def test_episodes_read_back_as_they_happened(tmp_path, buffer_bytes):
     assert (part == slow[5:8].select(*part.keys(True, True))).all()
 
 
+@pytest.mark.parametrize("buffer_bytes", [1, 2**18, 2**19, 2**28])  # Runs of 1, 4, 8 and 1,024 steps.
+def test_every_row_is_what_the_env_gave_wherever_episodes_end_in_the_buffer(tmp_path, buffer_bytes):
+    envs = gym.make_vec("EmbodiChain/CartpoleCamera-v0", num_envs=3, autoreset_mode="next_step", max_episode_steps=17)
+    envs, rng = RecordEpisodes(envs, tmp_path, buffer_bytes=buffer_bytes), torch.Generator().manual_seed(0)
+    under_way = [[(image, None)] for image in envs.reset(seed=0)[0]["sensor", "eye", "color"]]
+    expected = list(enumerate(under_way))
+    for _ in range(120):
+        envs.unwrapped.episode_length_buf += 17 * (torch.rand(3, generator=rng) < 0.08)
+        has_ended = envs.unwrapped.terminated | envs.unwrapped.truncated
+        obs, reward, *_ = envs.step(torch.rand(3, 1, generator=rng) - 0.5)
+        for env in range(3):
+            if has_ended[env]:
+                under_way[env] = []
+                expected.append((env, under_way[env]))
+            under_way[env].append((obs["sensor", "eye", "color"][env], reward[env]))
+    envs.close()
+    recording = Recording(tmp_path)
+    assert len(recording) >= len(expected) - 3 and {1, 8, 17} <= {len(episode) for episode in recording}
+    for path, episode in zip(recording.paths, recording, strict=True):
+        env, rows = expected[int(path.stem[-6:])]
+        images, rewards = zip(*rows, strict=True)
+        assert torch.equal(episode["sensor", "eye", "color"], torch.stack(images[:-1]))
+        assert torch.equal(episode["next", "sensor", "eye", "color"], torch.stack(images[1:]))
+        assert torch.equal(episode["reward"], torch.stack(rewards[1:]))
+        with h5py.File(path) as file:
+            assert file.attrs["env_id"] == env
+
+
 def test_images_come_with_what_it_takes_to_use_them_and_to_replay_them(tmp_path):
     policy = ["--policy", "embodichain.envs.arm_lift:scripted_action", "--set", "max_episode_steps=12"]
     main(
@@ -90,23 +118,28 @@ def test_a_kill_loses_no_finished_episode(tmp_path):
     assert len(recording) >= 40 and all(episode["truncated"][-1] for episode in recording)
 
 
+@pytest.mark.parametrize("share_that_fits", [0, 0.3, 0.8, 0.9, 0.98])
 @pytest.mark.parametrize("buffer_bytes", [500, 2**20])
-def test_a_write_that_fails_is_named_and_loses_no_finished_episode(tmp_path, buffer_bytes):
+def test_a_write_that_fails_is_named_and_loses_no_finished_episode(tmp_path, buffer_bytes, share_that_fits):
     resource = pytest.importorskip("resource")
     envs = RecordEpisodes(gym.make_vec(GLIDE, num_envs=2, autoreset_mode="next_step"), tmp_path, None, buffer_bytes)
     envs.reset(seed=0)
     for _ in range(25):
         envs.step(torch.zeros(2, 1))
     limits, handler = resource.getrlimit(resource.RLIMIT_FSIZE), signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (4000, limits[1]))  # Writes now fail part-way, as on a full disk.
+    room = int(share_that_fits * Recording(tmp_path).paths[0].stat().st_size)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))  # Writes now fail part-way, as on a full disk.
     try:
         with pytest.raises(OSError, match=r"episode_00000[23].h5.*before it are whole"):
             for _ in range(25):
                 envs.step(torch.zeros(2, 1))
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits), signal.signal(signal.SIGXFSZ, handler)
+    assert [len(episode) for episode in Recording(tmp_path)] == [20, 20]
+    while envs.finished < 4:  # With room again it goes on, without the episodes that have a gap.
+        envs.step(torch.zeros(2, 1))
     envs.close()
-    assert [len(episode) for episode in Recording(tmp_path)] == [20, 20] and len(list(tmp_path.glob("*/*"))) == 2
+    assert [len(episode) for episode in Recording(tmp_path)] == [20] * 4 and len(list(tmp_path.glob("*/*"))) == 4
 
 
 def test_each_rank_writes_its_own_shard(tmp_path):
