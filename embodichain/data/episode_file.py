@@ -2,10 +2,12 @@
 
 import contextlib
 import io
+import itertools
+import marshal
 import math
 import os
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +26,8 @@ TRANSITIONS = ("action", "reward", "terminated", "truncated")
 
 _CHUNK_BYTES, _CHUNK_STEPS = 2**16, 128
 _ONE_FILE_AT_A_TIME = threading.Lock()  # h5py's own lock would change hands at every call.
+
+_Chunk = tuple[str, int, bytes]  # A dataset's name, the first row, and the deflated rows.
 
 
 class Blank:
@@ -44,45 +48,58 @@ class Blank:
 
 
 class EpisodeFile:
-    """It is open only while it grows, since thousands may be under way."""
+    """Until the episode ends, its compressed chunks wait in a plain file, which is far quicker to open."""
 
     def __init__(self, folder: Path, number: int, env: int, blank: Blank) -> None:
-        self._path = folder / f"episode_{number:06}.h5"
-        self._partial, self._env, self._blank = folder / f".{self._path.name}.partial", env, blank
-        self._length = 0
+        self._path, self._env, self._blank = folder / f"episode_{number:06}.h5", env, blank
+        self._waiting, self._partial = (folder / f".{self._path.stem}.{kind}" for kind in ("chunks", "partial"))
+        self._waiting_steps = 0
 
     def append(self, rows: Mapping[str, np.ndarray], is_last: bool) -> None:
         """Add contiguous rows (T, ...) to the datasets of those names."""
-        chunks = {name: _compressed(values, self._blank.chunk_steps[name]) for name, values in rows.items()}
+        chunks = [
+            (name, self._waiting_steps + first, chunk)
+            for name, values in rows.items()
+            for first, chunk in _compressed(values, self._blank.chunk_steps[name])
+        ]
         try:
-            with _PatientFile(self._partial, "r+" if self._length else "w+") as stream:
-                if not self._length:
-                    stream.write(self._blank.image)
-                self._extend(stream, rows, chunks)
-                if is_last:
-                    os.fsync(stream.fileno())
             if is_last:
-                self._partial.replace(self._path)
+                shapes = {name: (self._waiting_steps + len(own), *own.shape[1:]) for name, own in rows.items()}
+                self._finish(shapes, itertools.chain(self._earlier_chunks(), chunks))
+            else:
+                with self._waiting.open("ab") as stream:
+                    marshal.dump(chunks, stream)
+                self._waiting_steps += len(rows["reward"])
         except OSError as error:
             raise OSError(
                 f"cannot write {self._path}: {error.strerror or error}. The episodes before it are whole"
             ) from None
-        self._length += len(rows["reward"])
 
     def discard(self) -> None:
-        """Remove an unfinished episode."""
-        with contextlib.suppress(OSError):
-            self._partial.unlink()
+        """Remove all but a finished episode's file."""
+        for path in (self._waiting, self._partial):
+            with contextlib.suppress(OSError):
+                path.unlink()
 
-    def _extend(self, stream: io.FileIO, rows: Mapping[str, np.ndarray], chunks: dict[str, dict[int, bytes]]) -> None:
-        with _ONE_FILE_AT_A_TIME, h5py.File(stream, "r+") as file:
-            if not self._length:
+    def _earlier_chunks(self) -> Iterator[_Chunk]:
+        if self._waiting_steps:
+            with self._waiting.open("rb") as stream:
+                while stream.peek(1):
+                    yield from marshal.load(stream)
+
+    def _finish(self, shapes: Mapping[str, tuple[int, ...]], chunks: Iterable[_Chunk]) -> None:
+        with _PatientFile(self._partial, "w+") as stream:
+            stream.write(self._blank.image)
+            with _ONE_FILE_AT_A_TIME, h5py.File(stream, "r+") as file:
                 h5py.h5a.open(file.id, b"env_id").write(np.array(self._env))
-            for name, values in rows.items():
-                dataset, corner = h5py.h5d.open(file.id, name.encode()), (0,) * (values.ndim - 1)
-                dataset.set_extent((self._length + len(values), *values.shape[1:]))
-                for first, chunk in chunks[name].items():
-                    dataset.write_direct_chunk((self._length + first, *corner), chunk)
+                datasets = {name: h5py.h5d.open(file.id, name.encode()) for name in shapes}
+                for name, shape in shapes.items():
+                    datasets[name].set_extent(shape)
+                for name, first, chunk in chunks:
+                    datasets[name].write_direct_chunk((first, *[0] * len(shapes[name][1:])), chunk)
+            os.fsync(stream.fileno())
+        self._partial.replace(self._path)
+        self.discard()
 
 
 class _PatientFile(io.FileIO):
@@ -117,10 +134,10 @@ def power_of_two(most: int) -> int:
     return 1 << max(most.bit_length() - 1, 0)
 
 
-def _compressed(rows: np.ndarray, steps: int) -> dict[int, bytes]:
-    """Chunks by their first row. HDF5's own deflate is four times slower, and runs on one thread at a time."""
+def _compressed(rows: np.ndarray, steps: int) -> list[tuple[int, bytes]]:
+    """Each chunk after its first row. HDF5's own deflate is four times slower, and runs on one thread at a time."""
     data, size = rows.reshape(-1).view(np.uint8), steps * rows.itemsize * math.prod(rows.shape[1:])
     chunks: list[Any] = [data[first : first + size] for first in range(0, len(data), size)]
     if chunks and len(chunks[-1]) < size:
         chunks[-1] = bytes(chunks[-1]).ljust(size, b"\0")
-    return {index * steps: isal_zlib.compress(chunk, 0) for index, chunk in enumerate(chunks)}
+    return [(index * steps, isal_zlib.compress(chunk, 0)) for index, chunk in enumerate(chunks)]
