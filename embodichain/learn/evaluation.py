@@ -18,19 +18,20 @@ def evaluate(policy: Policy, seed: int) -> dict[str, Any]:
     env = policy.env
     if env.max_episode_steps is None:
         raise ValueError("this task has no time limit: give the episodes one with --set max_episode_steps=1000")
-    obs, ended = env.reset(seed=derived_seed(seed))[0], None
+    obs: Any = env.reset(seed=derived_seed(seed))[0]
+    ended = None
     is_running = torch.ones(env.num_envs, dtype=torch.bool, device=env.device)
     steps, returns, failures = torch.zeros(3, env.num_envs, device=env.device)
     terms = torch.zeros(len(env.cfg.rewards), device=env.device)
     gait = _Gait(env) if _Gait.applies_to(env) else None
     while is_running.any():
         command = env.commands["velocity"].clone() if gait else None
-        obs, reward, terminated, _, info = env.step(policy(obs, ended))
-        ended = info["_log"]
+        obs, reward, masks, sums, _ = env.step_unpacked(policy(obs, ended), policy.inputs.sensors, lean=True)
+        terminated, _, ended, *_ = masks.unbind()
         steps += is_running
         returns += reward * is_running
         failures += terminated & is_running
-        terms += torch.stack(list(info["log"].values()))[:, ended & is_running].sum(1)
+        terms += sums[:, ended & is_running].sum(1)
         is_running = is_running & ~ended
         if gait and command is not None:
             gait.add(command, is_running)  # An env that ended shows its next episode.

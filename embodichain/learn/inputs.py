@@ -23,6 +23,11 @@ def observation_keys(env: TaskEnv, names: Sequence[str] | None = None) -> dict[s
     return keys if names is None else {name: lookup("observation", name, keys) for name in names}
 
 
+def sensors_in(keys: dict[str, Key]) -> set[str]:
+    """The uids of the sensors that `keys` need."""
+    return {key[1] for key in keys.values() if len(key) > 1}
+
+
 def is_image(env: TaskEnv, key: Key) -> bool:
     """Whether a camera draws the observation at `key`."""
     return len(key) > 1 and isinstance(env.sim.get_sensor(key[1]), Camera)
@@ -39,7 +44,7 @@ class NetworkInputs:
     def __init__(self, env: TaskEnv, names: Sequence[str] | None = None, frames: int = 1) -> None:
         self.keys = observation_keys(env, names)
         self.images = [name for name, key in self.keys.items() if is_image(env, key)]
-        self.frames, self._env = frames, env
+        self.sensors, self.frames, self._env = sensors_in(self.keys), frames, env
         self._stacks = {name: ImageStack(env.sim, frames) for name in self.images}
 
     def __call__(self, obs: Any, is_new: Tensor | None = None) -> TensorDict:

@@ -1,10 +1,9 @@
 """A trained policy, in an env of the task that it was trained on."""
 
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import torch
-from tensordict import TensorDict
 from torch import Tensor
 
 from embodichain.lab.gym import TaskEnv
@@ -55,7 +54,7 @@ class Policy:
         self.inputs = NetworkInputs(self.env, input_names(self.env)["actor"], cfg.train.frames)
 
     @torch.no_grad()
-    def __call__(self, obs: TensorDict, is_new: Tensor | None = None) -> Tensor:
+    def __call__(self, obs: Any, is_new: Tensor | None = None) -> Tensor:
         """Actions (B, A). `is_new` (B,) marks the envs that were just reset; None is all of them."""
         return self.actor(self.inputs(obs, is_new))
 

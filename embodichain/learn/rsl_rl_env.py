@@ -46,7 +46,7 @@ class RslRlEnv(VecEnv):
         return self._obs
 
     def step(self, actions: Tensor) -> tuple[TensorDict, Tensor, Tensor, dict[str, Any]]:
-        obs, reward, masks, sums, _ = self.env.step_unpacked(actions, lean=True)
+        obs, reward, masks, sums, _ = self.env.step_unpacked(actions, self.inputs.sensors, lean=True)
         terminated, truncated, ended, _, diverged = masks.unbind()
         with SerialTorch():
             # An env that falls on its last step has no future to bootstrap from.

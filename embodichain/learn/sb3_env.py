@@ -1,15 +1,16 @@
 """A task as Stable-Baselines3's `VecEnv`."""
 
 from collections.abc import Sequence
+from functools import reduce
+from operator import getitem
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode
-from tensordict import TensorDict
 
 from embodichain.lab.gym.task_env import task_env_of
-from embodichain.learn.inputs import is_image, observation_keys
+from embodichain.learn.inputs import is_image, observation_keys, sensors_in
 from embodichain.utils.extras import needs_extra
 
 with needs_extra("sb3"):
@@ -28,7 +29,7 @@ class Sb3Env(VecEnv):
         self._only = inputs if isinstance(inputs, str) else None
         self._keys = observation_keys(self.env, [inputs] if isinstance(inputs, str) else inputs)
         self._images = [name for name, key in self._keys.items() if is_image(self.env, key)]
-        self._ages = np.zeros(self.env.num_envs, int)
+        self._sensors, self._ages = sensors_in(self._keys), np.zeros(self.env.num_envs, int)
         boxes: dict[str, spaces.Space[Any]] = {
             name: spaces.Box(0, 255, x.shape[1:], np.uint8)
             if x.dtype == np.uint8
@@ -48,13 +49,12 @@ class Sb3Env(VecEnv):
         self._actions = actions
 
     def step_wait(self) -> Any:
-        obs, reward, terminated, _, info = self.env.step(self._actions)
-        done = info["_log"].numpy(force=True)
+        obs, reward, masks, sums, last = self.env.step_unpacked(self._actions, self._sensors)
+        fell, _, done, *_ = masks.numpy(force=True)
         self._ages += 1
         infos: list[dict[str, Any]] = [{} for _ in range(self.num_envs)]  # SB3's wrappers write into each.
         if len(ended := done.nonzero()[0]):
-            final, fell = self._arrays(info["final_obs"], ended), terminated.numpy(force=True)
-            returns = sum((sums.numpy(force=True) for sums in info["log"].values()), np.zeros(self.num_envs))
+            final, returns = self._arrays(last, ended), sums.numpy(force=True).sum(0, float)
             for row, env in enumerate(ended):
                 infos[env] = {
                     "terminal_observation": self._chosen({name: values[row] for name, values in final.items()}),
@@ -91,10 +91,10 @@ class Sb3Env(VecEnv):
     def _chosen(self, arrays: dict[str, np.ndarray]) -> Any:
         return arrays if self._only is None else arrays[self._only]
 
-    def _arrays(self, obs: TensorDict, rows: Any = slice(None)) -> dict[str, np.ndarray]:
+    def _arrays(self, obs: Any, rows: Any = slice(None)) -> dict[str, np.ndarray]:
         arrays = {}
         for name, key in self._keys.items():
-            values = obs.get(key).numpy(force=True)[rows]
+            values = reduce(getitem, key, obs).numpy(force=True)[rows]
             if name in self._images:
                 values = np.moveaxis(values.reshape(*values.shape[:3], -1), 3, 1)[:, :3]
             else:

@@ -78,6 +78,17 @@ def test_rsl_rl_keeps_stacks_of_what_the_env_saw_that_never_span_two_episodes(fr
         assert torch.equal(inputs["imu/ang_vel"], seen["imu", "ang_vel"][step])
 
 
+@pytest.mark.parametrize("adapter", [RslRlEnv, Sb3Env])
+def test_a_camera_that_no_network_sees_is_not_drawn(adapter, monkeypatch):
+    envs = gym.make_vec("EmbodiChain/ArmLift-v0", num_envs=2, max_episode_steps=2)
+    env = adapter(envs, ["policy", "wrist/color"])
+    monkeypatch.setattr(envs.sim.get_sensor("stereo"), "get_data", lambda **_: pytest.fail("it was drawn"))
+    for _ in range(3):
+        obs = env.step(torch.zeros(2, 7))[0]
+    wrist = envs.sim.get_sensor("wrist").get_data()["color"][..., :3].permute(0, 3, 1, 2)
+    close(torch.as_tensor(obs["wrist/color"]).float(), wrist.float() if adapter is Sb3Env else wrist / 127.5 - 1)
+
+
 def test_sb3_learns():
     env = VecMonitor(Sb3Env(gym.make_vec(GLIDE, num_envs=32)))
     model = PPO("MlpPolicy", env, n_steps=20, batch_size=160, n_epochs=4, learning_rate=0.01, seed=0).learn(6000)

@@ -1,6 +1,6 @@
 """Observation groups, with their noise and history, and the observed sensors."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -47,12 +47,12 @@ class Observations:
         self._is_new.index_fill_(0, env_ids, True)
         self._has_new = True
 
-    def observe(self, copy: bool = True) -> dict[str, Any]:
+    def observe(self, sensors: Collection[str] | None = None, copy: bool = True) -> dict[str, Any]:
         """Advance every env's noise and history by one step. `batched` makes an observation of the result.
 
-        Without `copy`, the sensors' data are their live buffers.
+        `sensors` leaves the other sensors unread. Without `copy`, their data are their live buffers.
         """
-        return self._assembled(self._written(self._everyone, torch.empty_like, keeps=True), copy=copy)
+        return self._assembled(self._written(self._everyone, torch.empty_like, keeps=True), None, sensors, copy)
 
     def batched(self, data: dict[str, Any]) -> TensorDict:
         """`data` as a TensorDict."""
@@ -63,10 +63,11 @@ class Observations:
         with self._state_kept(except_in=env_ids):
             return self.batched(self._assembled(self._written(env_ids, torch.clone, keeps=True)))
 
-    def peek(self, env_ids: Tensor) -> TensorDict:
+    def peek(self, env_ids: Tensor, sensors: Collection[str] | None = None) -> TensorDict:
         """What `observe` would return for some envs, with no noise, history or term advanced."""
         with self._state_kept():
-            return self.batched(self._assembled(self._written(env_ids, torch.zeros_like, keeps=False), env_ids))
+            groups = self._written(env_ids, torch.zeros_like, keeps=False)
+            return self.batched(self._assembled(groups, env_ids, sensors))
 
     def latest(self) -> TensorDict:
         """The last observation again."""
@@ -104,7 +105,13 @@ class Observations:
             self._has_new = False
         return data
 
-    def _assembled(self, data: dict[str, Any], env_ids: Tensor | None = None, copy: bool = True) -> dict[str, Any]:
+    def _assembled(
+        self,
+        data: dict[str, Any],
+        env_ids: Tensor | None = None,
+        sensors: Collection[str] | None = None,
+        copy: bool = True,
+    ) -> dict[str, Any]:
         def own_rows(live: Tensor) -> Tensor:
             assert env_ids is not None
             return large_zeros(live.shape, live.dtype, live.device).index_copy_(0, env_ids, live[env_ids])
@@ -113,6 +120,7 @@ class Observations:
             data["sensor"] = {
                 uid: sensor.get_data(copy=copy) if env_ids is None else sensor.get_data(copy=False).apply(own_rows)
                 for uid, sensor in self._sensors.items()
+                if sensors is None or uid in sensors
             }
         return data
 

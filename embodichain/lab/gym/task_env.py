@@ -1,6 +1,7 @@
 """The vector env: one simulation, stepped under a task's terms."""
 
 import contextlib
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -170,13 +171,13 @@ class TaskEnv(VectorEnv[Any, Any, Any]):
         return self._observations.batched(obs), reward, terminated, truncated, info
 
     def step_unpacked(
-        self, actions: Any, lean: bool = False
+        self, actions: Any, sensors: Collection[str] | None = None, lean: bool = False
     ) -> tuple[dict[str, Any], Tensor, Tensor, Tensor, TensorDict | None]:
         """`step`, for an adapter that would only take its results apart again.
 
         Returns the observation as a dict, the reward, the masks of `Terminations.evaluate`, the reward terms'
-        sums (terms, B), and the final observation under SAME_STEP. A `lean` step takes no final observation,
-        and gives the sensors' live buffers.
+        sums (terms, B), and the final observation under SAME_STEP. Of the observed sensors, only `sensors`
+        are read. A `lean` step takes no final observation, and gives the sensors' live buffers.
         """
         self._check_started("step()")
         actions = as_tensor(actions, self.device, torch.float32)
@@ -190,10 +191,10 @@ class TaskEnv(VectorEnv[Any, Any, Any]):
             news = self._events.timers.news.numpy(force=True)  # The one wait for a GPU.
             self.sim.handle_faults(news[FAULTS])
             wants_final = self._mode is AutoresetMode.SAME_STEP and not lean
-            final = self._follow(news, wants_final) if np.count_nonzero(news) else None
+            final = self._follow(news, wants_final, sensors) if np.count_nonzero(news) else None
             if final is None and wants_final:
                 final = self._observations.zeros()
-            return self._observations.observe(copy=not lean), reward, masks, sums, final
+            return self._observations.observe(sensors, copy=not lean), reward, masks, sums, final
 
     def get_state(self, env_ids: Ids = None) -> TensorDict:
         """The simulation's snapshot, with the task's commands, timers, sums, histories, terms and random streams."""
@@ -227,7 +228,7 @@ class TaskEnv(VectorEnv[Any, Any, Any]):
         if self._delay is not None:
             self._delay.after_step()
 
-    def _follow(self, news: np.ndarray, wants_final: bool) -> TensorDict | None:
+    def _follow(self, news: np.ndarray, wants_final: bool, sensors: Collection[str] | None) -> TensorDict | None:
         """Run the curriculum, the resets and the timed events. Returns the final observation, if one was taken."""
 
         def envs_in(row: int) -> Tensor:
@@ -236,7 +237,7 @@ class TaskEnv(VectorEnv[Any, Any, Any]):
         happened: Any = news.any(1).tolist()
         restarts = {AutoresetMode.SAME_STEP: ENDED, AutoresetMode.NEXT_STEP: WAITED}.get(self._mode)
         restarted = envs_in(restarts) if restarts and happened[restarts] else None
-        final = self._observations.peek(restarted) if wants_final and restarted is not None else None
+        final = self._observations.peek(restarted, sensors) if wants_final and restarted is not None else None
         if self._mode is AutoresetMode.NEXT_STEP:  # The next step counts for nothing in an env that waits.
             self._awaits_reset.copy_(self._events.timers.news[ENDED])
         if happened[NEWLY_OVER] and self.cfg.curriculum:
