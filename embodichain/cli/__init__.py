@@ -257,3 +257,5 @@ def main(args: list[str] | None = None) -> None:
         tyro.extras.subcommand_cli_from_dict(commands, prog="embodichain", args=args)
     except (ValueError, OSError, GymnasiumError, MissingExtra) as error:
         sys.exit(f"embodichain: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -8,6 +8,7 @@ from rich.progress import Progress
 
 from embodichain.cli.driver import Driver
 from embodichain.data import RecordEpisodes
+from embodichain.data.episode_file import PATTERN
 from embodichain.learn.ranks import Ranks, derived_seed
 from embodichain.utils.config_files import ConfigSource, nested
 
@@ -38,7 +39,10 @@ def run_record(
         with contextlib.closing(recorder), Progress(console=console, transient=True, disable=ranks.rank > 0) as bar:
             task = bar.add_task("Recording", total=share)
             driver.reset(derived_seed(seed, ranks.rank))
-            while recorder.finished < share:
-                driver.step()
-                bar.update(task, completed=recorder.finished)
-    console.print(f"Wrote {share} episodes to {recorder.shard}")
+            try:
+                while recorder.finished < share:
+                    driver.step()
+                    bar.update(task, completed=recorder.finished)
+            finally:
+                recorder.close()  # After Ctrl-C, it waits for the episodes that are being written.
+                console.print(f"Wrote {len(list(recorder.shard.glob(PATTERN)))} episodes to {recorder.shard}")

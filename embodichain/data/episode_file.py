@@ -21,7 +21,7 @@ with needs_extra("record"):
 
 FORMAT_VERSION = 1
 PATTERN = "episode_*.h5"
-TRANSITIONS = ("action", "reward", "terminated", "truncated")
+TRANSITIONS = ("action", "reward", "terminated", "truncated", "diverged")
 """These have a row for each step. All else has one more, for the state before the first."""
 
 _CHUNK_BYTES, _CHUNK_STEPS = 2**16, 128

@@ -37,19 +37,21 @@ class Recording(Sequence[TensorDict]):
     def read(self, index: int, steps: slice = slice(None), keys: str | Sequence[str] = ".*") -> TensorDict:
         """A run of an episode's steps, with batch size [T], from the datasets that regular expressions match.
 
-        `action`, `reward`, `terminated` and `truncated` are those of each step. The other keys describe the
-        state before it, and the same keys under "next" the state after it.
+        `action`, `reward`, `terminated`, `truncated` and `diverged` are those of each step. The other keys
+        describe the state before it, and the same keys under "next" the state after it.
         """
+        if not isinstance(steps, slice) or steps.step not in (None, 1):
+            raise ValueError(f"steps must be a run of steps, such as slice(5, 8), got {steps}")
         with self._opened(index) as file:
             names: list[str] = []
             file.visititems(lambda name, item: names.append(name) if isinstance(item, h5py.Dataset) else None)
             rows, data = range(len(file["reward"]))[steps], dict[Any, torch.Tensor]()
-            if rows.step != 1:
-                raise ValueError(f"steps must be a run of steps, got {steps}")
             for name in (names[own] for own in match("dataset", keys, names)):
                 values = torch.from_numpy(file[name][rows.start : rows.start + len(rows) + (name not in TRANSITIONS)])
                 key = tuple(name.split("/"))
-                data |= {key: values} if name in TRANSITIONS else {key: values[:-1], ("next", *key): values[1:]}
+                data[key] = values[: len(rows)]
+                if name not in TRANSITIONS:
+                    data["next", *key] = values[1:].clone()
         return TensorDict(data, [len(rows)])
 
     @contextmanager

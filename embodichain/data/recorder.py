@@ -1,5 +1,6 @@
 """A wrapper that streams a batch's episodes to disk."""
 
+import contextlib
 import json
 import math
 import os
@@ -10,15 +11,15 @@ from typing import Any
 import numpy as np
 import torch
 import yaml
+from gymnasium.error import ResetNeeded
 from gymnasium.vector import AutoresetMode, VectorWrapper
-from tensordict import TensorDict, unravel_key
+from tensordict import TensorDict
 from torch import Tensor
 
 from embodichain.data.episode_file import TRANSITIONS, Blank, EpisodeFile, power_of_two
+from embodichain.data.episode_row import episode_row
 from embodichain.lab.gym.task_env import task_env_of
 from embodichain.lab.gym.task_files import to_resolved
-from embodichain.lab.sim import Articulation
-from embodichain.lab.sim.sensors import Camera
 
 _LONGEST_BUFFER = 1024  # Steps.
 
@@ -27,7 +28,7 @@ class RecordEpisodes(VectorWrapper[Any, Any, Any, Any, Any]):
     """Writes each finished episode into the new shard `folder/rank_N`, where N is torchrun's rank.
 
     `envs` must reset with `autoreset_mode="next_step"`. Only the first `episodes` that start are kept, so that
-    short ones are not favoured. Rows wait in memory until they fill `buffer_bytes`.
+    short ones are not favoured. Rows wait in memory until they fill about `buffer_bytes`.
     """
 
     def __init__(self, envs: Any, folder: Path | str, episodes: int | None = None, buffer_bytes: int = 2**28) -> None:
@@ -39,10 +40,13 @@ class RecordEpisodes(VectorWrapper[Any, Any, Any, Any, Any]):
             "mask_labels": json.dumps(self._task.sim.mask_labels),
             "control_dt": self._task.control_dt,
         }
-        if self.shard.is_dir() and any(self.shard.iterdir()):
-            raise FileExistsError(f"{self.shard} already holds a recording: choose another folder")
-        self.shard.mkdir(parents=True, exist_ok=True)
-        self._limit, self._buffer_bytes = math.inf if episodes is None else episodes, buffer_bytes
+        self._limit, self._buffer_bytes = math.inf if episodes is None else episodes, int(buffer_bytes)
+        try:
+            self.shard.mkdir(parents=True)  # Of two recorders, only one can make it.
+        except FileExistsError:
+            raise FileExistsError(
+                f"{self.shard} already holds a recording, or a recorder has claimed it: choose another folder"
+            ) from None
         self.started = self.finished = 0
         self._files: dict[int, EpisodeFile] = {}
         self._buffer: dict[str, np.ndarray] = {}
@@ -50,6 +54,7 @@ class RecordEpisodes(VectorWrapper[Any, Any, Any, Any, Any]):
         self._writers = ThreadPoolExecutor(self._task.sim.world.threads)
         self._writes: dict[int, Future[None]] = {}
         self._ended = np.zeros(self.num_envs, bool)
+        self._recorded_revision: int | None = None
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[TensorDict, dict[str, Any]]:
         """Reset every env, and drop the episodes that were under way."""
@@ -59,22 +64,37 @@ class RecordEpisodes(VectorWrapper[Any, Any, Any, Any, Any]):
         self._discard()
         self._writers = ThreadPoolExecutor(self._task.sim.world.threads)
         self._ended[:] = True
-        self._add(obs, torch.zeros(self.num_envs, device=self._task.device))
+        self._add(obs, torch.zeros(self.num_envs, device=self._task.device), torch.zeros_like(self._task.terminated))
         return obs, info
 
     def step(self, actions: Any) -> Any:
-        result = self._task.step(actions)
-        self._add(*result[:2])
-        return result
+        if self._task.revision != self._recorded_revision:
+            raise ResetNeeded(
+                "reset the recorder first, or its episodes would have a gap: it has not started, a step was "
+                "interrupted, or the envs were stepped, reset or restored without it"
+            )
+        obs, reward, terminated, truncated, info = self._task.step(actions)
+        self._add(obs, reward, info["diverged"])
+        return obs, reward, terminated, truncated, info
 
     def close(self, **kwargs: Any) -> None:
         self._discard()
+        if not self.closed:
+            with contextlib.suppress(OSError):
+                self.shard.rmdir()  # If it is empty.
         super().close(**kwargs)
 
-    def _add(self, obs: TensorDict, reward: Tensor) -> None:
-        row = {name: values.numpy(force=True) for name, values in self._row(obs, reward).items() if values.numel()}
+    def _add(self, obs: TensorDict, reward: Tensor, diverged: Tensor) -> None:
+        tensors = episode_row(self._task, obs) | {"reward": reward, "diverged": diverged}
+        row = {name: values.numpy(force=True) for name, values in tensors.items() if values.numel()}
+        layout = {name: (values.shape, values.dtype) for name, values in row.items()}
         if not self._buffer:
+            self._layout = layout
             self._lay_out(row)
+        elif layout != self._layout:
+            name = next(name for name in layout | self._layout if layout.get(name) != self._layout.get(name))
+            before, now = (own.get(name, "empty") for own in (self._layout, layout))
+            raise ValueError(f"a recording's data must keep their shape and dtype: {name} was {before}, and is {now}")
         self._latest = np.where(self._ended, 0, self._latest + 1)
         for name, rows in self._buffer.items():
             rows[self._everyone, self._latest] = row[name]
@@ -82,6 +102,7 @@ class RecordEpisodes(VectorWrapper[Any, Any, Any, Any, Any]):
             self._files[env] = EpisodeFile(self.shard, self.started, env, self._blank)
             self.started += 1
         self._ended, is_full = row["terminated"] | row["truncated"], self._latest == self._steps
+        failures = []
         if (due := (self._ended | is_full).nonzero()[0]).size:
             for env in self._files.keys() & due.tolist():
                 self._writes[env] = self._writers.submit(self._write, env)
@@ -89,8 +110,9 @@ class RecordEpisodes(VectorWrapper[Any, Any, Any, Any, Any]):
             for rows in self._buffer.values():
                 rows[is_full, 0] = rows[is_full, -1]
             self._latest[is_full] = 0
-            if failures:
-                raise failures[0]
+        self._recorded_revision = self._task.revision
+        if failures:
+            raise failures[0]
 
     def _lay_out(self, row: dict[str, np.ndarray]) -> None:
         """Each env gets rows for a run of steps, after one for the state before them."""
@@ -130,22 +152,3 @@ class RecordEpisodes(VectorWrapper[Any, Any, Any, Any, Any]):
         self._settle()
         for env in list(self._files):
             self._drop(env)
-
-    def _row(self, obs: TensorDict, reward: Tensor) -> dict[str, Tensor]:
-        task, sim = self._task, self._task.sim
-        row = {"action": task.action, "reward": reward, "terminated": task.terminated, "truncated": task.truncated}
-        row |= {f"observation/{name}": obs[name] for name in task.cfg.observations}
-        for uid, asset in sim.assets.items():
-            row[f"pose/{uid}"] = asset.live.pose
-            if isinstance(asset, Articulation):
-                row[f"qpos/{uid}"] = asset.live.qpos
-        for uid, sensor in sim.sensors.items():
-            if sensor.is_observed:
-                for key, values in sensor.get_data(copy=False).items(include_nested=True, leaves_only=True):
-                    row["/".join(unravel_key(("sensor", uid, key)))] = values
-                if (pose := sensor.get_arena_pose()) is not None:
-                    row[f"pose/{uid}"] = pose
-                if isinstance(sensor, Camera):
-                    lenses = sensor.get_intrinsics()
-                    row[f"intrinsics/{uid}"] = lenses if isinstance(lenses, Tensor) else torch.stack(lenses, 1)
-        return row

@@ -16,7 +16,7 @@ _VALUES_WORTH_A_THREAD = 2**18
 
 def as_channels(images: Tensor) -> Tensor:
     """A camera's (..., H, W, C) as float32 (..., C, H, W). Colour loses its alpha, and runs from -1 to 1."""
-    if images.dtype != torch.uint8:
+    if images.dtype != torch.uint8 or images.shape[-1] != 4:
         return images.movedim(-1, -3).float()
     return images[..., :3].movedim(-1, -3).contiguous().float().mul_(2 / 255).sub_(1)
 
@@ -59,19 +59,23 @@ def _put_earlier(
 
 
 class ImageStack:
-    """Called with a camera's (B, H, W, C) or (B, H, W), it gives a new (B, frames x C, H, W), oldest first."""
+    """Called with a camera's (B, H, W, C) or (B, H, W), it gives a new (B, frames x C, H, W), oldest first.
+
+    The next call reads its earlier frames from that result, so leave it as it is.
+    """
 
     def __init__(self, sim: SimulationManager, frames: int) -> None:
+        if frames < 1:
+            raise ValueError(f"frames must be at least 1, got {frames}")
         self._sim, self._frames = sim, frames
         kernels, workers = (_put_colour, _put_earlier), range(sim.renderer.threads)
         self._launchers = [{kernel: Launcher(kernel, sim.device) for kernel in kernels} for _ in workers]
-        self._everyone = torch.arange(sim.num_envs, device=sim.device)
         self._before: Tensor | None = None
 
     def __call__(self, images: Tensor, is_new: Tensor | None) -> Tensor:
         """Where `is_new` (B,) is true, or everywhere without it, the present image stands in for earlier ones."""
         (size, height, width), frames = images.shape[:3], self._frames
-        is_colour = images.dtype == torch.uint8
+        is_colour = images.dtype == torch.uint8 and images.shape[3:] == (4,)
         channels = 3 if is_colour else images[0, 0, 0].numel()
         stack = large_empty((size * frames * channels * height, width), torch.float32, images.device)
         passes = []
@@ -84,8 +88,13 @@ class ImageStack:
             )
         if frames > 1:
             if is_new is None or self._before is None:
-                is_new, self._before = torch.ones_like(self._everyone, dtype=torch.bool), stack
-            earlier = {"before": self._before, "is_new": is_new.contiguous(), "frame_rows": channels * height}
+                is_new, self._before = images.new_ones(size, dtype=torch.bool), stack
+            if is_new.shape != (size,) or self._before.shape != stack.shape:
+                raise ValueError(
+                    f"the images {tuple(images.shape)} and is_new {tuple(is_new.shape)} do not go on from the "
+                    "last call's: leave out is_new to start anew"
+                )
+            earlier = {"before": self._before, "is_new": is_new.bool().contiguous(), "frame_rows": channels * height}
             passes.append((_put_earlier, channels * height, earlier))
             self._before = stack
 
@@ -93,5 +102,6 @@ class ImageStack:
             for kernel, per_env, arguments in passes:
                 self._launchers[worker][kernel](len(envs) * per_env, frames=frames, envs=envs, stack=stack, **arguments)
 
-        self._sim.renderer.share_out(take, self._everyone, len(passes) and stack.numel() / _VALUES_WORTH_A_THREAD)
+        everyone = torch.arange(size, device=images.device)
+        self._sim.renderer.share_out(take, everyone, len(passes) and stack.numel() / _VALUES_WORTH_A_THREAD)
         return stack.view(size, -1, height, width)

@@ -1,8 +1,11 @@
 """Observations as networks take them: flat names, float32, and images as (B, C, H, W)."""
 
 from collections.abc import Sequence
+from functools import reduce
+from operator import getitem
 from typing import Any
 
+from gymnasium import spaces
 from tensordict import TensorDict
 from torch import Tensor
 
@@ -18,9 +21,20 @@ def observation_keys(env: TaskEnv, names: Sequence[str] | None = None) -> dict[s
     """Where each of `names` is in an observation. A name is a group's, or "uid/key"; None is all of them."""
     groups: dict[str, Key] = {name: (name,) for name in env.cfg.observations}
     space: Any = env.single_observation_space
-    sensors = {uid: space["sensor"][uid].keys() for uid in env.cfg.observed_sensors}
-    keys = groups | {f"{uid}/{key}": ("sensor", uid, key) for uid, own in sensors.items() for key in own}
+    sensors = [key for uid in env.cfg.observed_sensors for key in _leaves(space["sensor"][uid], ("sensor", uid))]
+    keys = groups | {"/".join(key[1:]): key for key in sensors}
     return keys if names is None else {name: lookup("observation", name, keys) for name in names}
+
+
+def _leaves(space: spaces.Space[Any], key: Key) -> list[Key]:
+    if not isinstance(space, spaces.Dict):
+        return [key]
+    return [leaf for name, own in space.items() for leaf in _leaves(own, (*key, name))]
+
+
+def value_at(obs: Any, key: Key) -> Tensor:
+    """From an observation that is a TensorDict or a dict."""
+    return reduce(getitem, key, obs)
 
 
 def sensors_in(keys: dict[str, Key]) -> set[str]:
@@ -57,7 +71,7 @@ class NetworkInputs:
             if len(key) == 1:
                 data[name] = obs[name]
             elif name in self._stacks:
-                data[name] = self._stacks[name](obs["sensor"][key[1]][key[2]], is_new)
+                data[name] = self._stacks[name](value_at(obs, key), is_new)
             else:
-                data[name] = as_vector(obs["sensor"][key[1]][key[2]]).clone()
-        return TensorDict(data, [self._env.num_envs], self._env.device)
+                data[name] = as_vector(value_at(obs, key)).clone()
+        return TensorDict(data, [len(x) for x in data.values()][:1], self._env.device)

@@ -1,8 +1,6 @@
 """A task as Stable-Baselines3's `VecEnv`."""
 
 from collections.abc import Sequence
-from functools import reduce
-from operator import getitem
 from typing import Any
 
 import numpy as np
@@ -10,7 +8,7 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode
 
 from embodichain.lab.gym.task_env import task_env_of
-from embodichain.learn.inputs import is_image, observation_keys, sensors_in
+from embodichain.learn.inputs import is_image, observation_keys, sensors_in, value_at
 from embodichain.utils.extras import needs_extra
 
 with needs_extra("sb3"):
@@ -94,7 +92,7 @@ class Sb3Env(VecEnv):
     def _arrays(self, obs: Any, rows: Any = slice(None)) -> dict[str, np.ndarray]:
         arrays = {}
         for name, key in self._keys.items():
-            values = reduce(getitem, key, obs).numpy(force=True)[rows]
+            values = value_at(obs, key).numpy(force=True)[rows]
             if name in self._images:
                 values = np.moveaxis(values.reshape(*values.shape[:3], -1), 3, 1)[:, :3]
             else:

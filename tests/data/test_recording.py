@@ -2,6 +2,7 @@ import signal
 import subprocess
 import sys
 import time
+import warnings
 
 import gymnasium as gym
 import h5py
@@ -14,6 +15,7 @@ from embodichain.cli import main
 from embodichain.cli.demo_policy import SHIPPED_RUN
 from embodichain.data import RecordEpisodes, Recording
 from embodichain.lab.gym.task_files import from_resolved
+from embodichain.lab.sim.sensors import CameraCfg
 
 
 @pytest.mark.parametrize("buffer_bytes", [1, 500, 2**20])
@@ -106,6 +108,64 @@ def test_a_run_is_recorded_with_its_policy_and_nothing_is_overwritten(tmp_path):
     assert (poses[-1] - poses[0])[:2].norm() > 1.4
     with pytest.raises(SystemExit, match="already holds a recording"):
         main(command)
+
+
+def recorder_of(folder, **config):
+    return RecordEpisodes(gym.make_vec(GLIDE, num_envs=2, config=config, autoreset_mode="next_step"), folder)
+
+
+def test_a_shard_belongs_to_one_recorder_until_it_closes_with_nothing_written(tmp_path):
+    first = recorder_of(tmp_path)
+    with pytest.raises(FileExistsError, match="claimed"):
+        recorder_of(tmp_path)
+    first.close()
+    second = recorder_of(tmp_path)
+    first.close()
+    assert second.shard.is_dir()
+
+
+@pytest.mark.parametrize("gap", ["step", "set_state", "interrupt"])
+def test_an_episode_with_a_gap_is_never_finished(tmp_path, gap):
+    envs, push = recorder_of(tmp_path), torch.ones(2, 1)
+    envs.reset(seed=0)
+    state = envs.unwrapped.get_state()
+    envs.step(push)
+    with pytest.raises(ValueError, match="actions must have shape"):  # This leaves no gap.
+        envs.step(torch.ones(3))
+    envs.step(push)
+    if gap == "interrupt":
+        envs.unwrapped.sim.advance = lambda *_: signal.raise_signal(signal.SIGINT)
+        with pytest.raises(KeyboardInterrupt):
+            envs.step(push)
+        del envs.unwrapped.sim.advance
+    else:
+        getattr(envs.unwrapped, gap)(push if gap == "step" else state)
+    with pytest.raises(gym.error.ResetNeeded, match="would have a gap"):
+        envs.step(push)
+    envs.reset()
+    while not envs.finished:
+        envs.step(push)
+    assert [len(episode) for episode in Recording(tmp_path)] == [20, 20]
+
+
+def test_a_diverged_step_is_marked_and_the_next_state_is_a_copy(tmp_path):
+    envs = recorder_of(tmp_path, max_episode_steps=3)
+    envs.reset(seed=0)
+    with warnings.catch_warnings(action="ignore"):
+        for push in (1, 1, torch.nan):
+            envs.step(torch.tensor([[1], [push]], dtype=torch.float32))
+    whole, broken = Recording(tmp_path)
+    assert not whole["diverged"].any() and broken["diverged"].tolist() == [False, False, True]
+    whole["observation", "policy"].zero_()
+    assert (whole["next", "observation", "policy"] > 0).all()
+
+
+def test_data_that_the_files_have_no_place_for_are_refused(tmp_path):
+    envs = recorder_of(tmp_path)
+    envs.reset(seed=0)
+    envs.unwrapped.sim.add_sensor(CameraCfg(uid="late", width=8, height=8))
+    with pytest.raises(ValueError, match=r"sensor/late/.* was empty"):
+        envs.step(torch.ones(2, 1))
 
 
 def test_a_kill_loses_no_finished_episode(tmp_path):

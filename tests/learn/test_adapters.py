@@ -16,9 +16,12 @@ from torchrl.modules import ProbabilisticActor, TanhNormal, ValueOperator
 from torchrl.objectives import ClipPPOLoss
 from torchrl.objectives.value import GAE
 
+from embodichain.lab.sim.sensors import MountedSensor, MountedSensorCfg, register_sensor
+from embodichain.learn.inputs import NetworkInputs
 from embodichain.learn.rsl_rl_env import RslRlEnv
 from embodichain.learn.sb3_env import Sb3Env
 from embodichain.learn.torchrl_env import TorchRLEnv
+from embodichain.utils import configclass
 
 CARTPOLE = "EmbodiChain/CartpoleCamera-v0"
 # Envs 0 and 2 run out of time. Env 1 passes x = 1.9 in that same step.
@@ -76,6 +79,38 @@ def test_rsl_rl_keeps_stacks_of_what_the_env_saw_that_never_span_two_episodes(fr
         for key, image in images.items():
             close(inputs[f"eye/{key}"], image.permute(0, 1, 4, 2, 3).flatten(1, 2))
         assert torch.equal(inputs["imu/ang_vel"], seen["imu", "ang_vel"][step])
+
+
+def test_network_inputs_take_any_batch_and_refuse_one_that_does_not_follow_the_last():
+    envs = gym.make_vec(CARTPOLE, num_envs=6)
+    obs, inputs = envs.reset(seed=0)[0], NetworkInputs(envs, ["eye/color", "critic"], frames=2)
+    whole = inputs(obs)
+    assert (inputs(obs[2:3]) == whole[2:3]).all()
+    for batch, is_new in [(obs, torch.zeros(6)), (obs[:1], torch.zeros(6))]:
+        with pytest.raises(ValueError, match="do not go on"):
+            inputs(batch, is_new)
+    with pytest.raises(ValueError, match="frames must be at least 1"):
+        RslRlEnv(envs, frames=0)
+
+
+@configclass
+class NestingCfg(MountedSensorCfg):
+    pass
+
+
+@register_sensor("Nesting", NestingCfg)
+class Nesting(MountedSensor):
+    def update(self, **kwargs):
+        self._data["pose", "position"] = self.get_arena_pose()[:, :3]
+
+
+@pytest.mark.parametrize("adapter", [RslRlEnv, Sb3Env])
+def test_a_sensors_nested_keys_are_inputs_but_take_no_flaws(adapter):
+    sensor = NestingCfg(uid="own", offset={"pos": (1, 2, 3)})
+    envs = gym.make_vec(GLIDE, num_envs=2, config={"sensor": [sensor], "observed_sensors": ["own"]})
+    close(torch.as_tensor(adapter(envs, None).step(torch.zeros(2, 1))[0]["own/pose/position"]), [1, 2, 3])
+    with pytest.raises(ValueError, match="needs flat keys"):
+        envs.sim.add_sensor(sensor.replace(uid="late", latency=0.1))
 
 
 @pytest.mark.parametrize("adapter", [RslRlEnv, Sb3Env])

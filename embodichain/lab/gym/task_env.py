@@ -71,6 +71,8 @@ class TaskEnv(VectorEnv[Any, Any, Any]):
             self.sim.close()
             raise
         self._has_started = False
+        self.revision = 0
+        """Counts the steps, resets and restores that were begun."""
 
     def _build(self, cfg: TaskCfg) -> None:
         def per_env(dtype: torch.dtype) -> Tensor:
@@ -145,6 +147,7 @@ class TaskEnv(VectorEnv[Any, Any, Any]):
             raise ResetNeeded("the first reset() must cover every env")
         seeded = {env: own for env in env_ids.tolist() if (own := seeds[env]) is not None}
         super().reset(seed=seeds[0])
+        self.revision += 1
         with SerialTorch():
             self.rng.seed(list(seeded.values()), list(seeded))
             self.sim.seed(list(seeded.values()), list(seeded))
@@ -183,6 +186,7 @@ class TaskEnv(VectorEnv[Any, Any, Any]):
         actions = as_tensor(actions, self.device, torch.float32)
         if actions.shape != self.action.shape:
             raise ValueError(f"actions must have shape {tuple(self.action.shape)}, got {tuple(actions.shape)}")
+        self.revision += 1
         with SerialTorch(), _NO_CHANGE if self.sim.world.engine == "mujoco" else values_unchecked():
             self._simulate(actions)
             masks, reward = self._terminations.evaluate(), self._rewards.evaluate()
@@ -206,6 +210,7 @@ class TaskEnv(VectorEnv[Any, Any, Any]):
         self._check_open()
         if env_ids is not None:
             self._check_started("restoring only some envs")
+        self.revision += 1
         restore_snapshot(self.sim, state, env_ids, self._state_tensors())
         self._has_started = True
         return self._observations.latest()

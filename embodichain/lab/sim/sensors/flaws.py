@@ -39,6 +39,8 @@ class Flaws:
         self._noise = Launcher(add_noise, sensor.device, episodes=self._rng.states)
         self._offsets: dict[str, Tensor] = {}
         clean = sensor.present(self._ids(np.zeros(0, np.int64)))
+        if nested := [key for key, values in clean.items() if not isinstance(values, Tensor)]:
+            raise ValueError(f"a sensor with flaws needs flat keys, and {sensor.uid!r} nests some under {nested}")
         for key in cfg.noise:
             if (
                 not (values := lookup("key for noise:", key, dict(clean.items()))).is_floating_point()
