@@ -76,6 +76,8 @@ for index in range(4):
 camera = sim.add_sensor(CameraCfg(width=64, height=64, distortion=DistortionCfg(coefficients=(0.1, 0, 0, 0, 0))))
 sys.addaudithook(linger)
 camera.get_data()
+sim.renderer.is_per_pixel = True
+sim.add_sensor(CameraCfg(uid="other", width=64, height=64)).get_data()
 assert max(counts) == 1, counts
 """
 

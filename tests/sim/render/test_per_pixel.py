@@ -12,7 +12,16 @@ from embodichain.lab.sim.terrain_cfg import TerrainCfg
 
 
 @pytest.mark.parametrize("options", [{}, {"enable_shadows": True, "enable_antialiasing": True}])
-def test_both_schedules_draw_the_same_images(make_sim, tmp_path, options):
+@pytest.mark.parametrize(
+    ("scale", "distortion"),
+    [
+        (1, None),
+        (1, {"coefficients": [-0.3, 0.02, 0.01, -0.02]}),  # It folds back inside the widest image.
+        (1, {"model": "fisheye", "coefficients": [0.03]}),
+        (3, {"coefficients": [0.2]}),  # In several bands.
+    ],
+)
+def test_both_schedules_draw_the_same_images(make_sim, tmp_path, options, scale, distortion):
     sim = make_sim(3)
     sim.add_terrain(TerrainCfg(levels=1, tile_size=2, border=0))
     dog = add_dog(sim, init_pos=(0, 0, 0.5))
@@ -26,18 +35,19 @@ def test_both_schedules_draw_the_same_images(make_sim, tmp_path, options):
     sim.appearance.vary_lights(gain=[1, 0.5, 0.2], env_ids=[2])
     extrinsics = {"eye": (1.2, -1.4, 1.1), "target": (0, 0, 0.5)}
     cfg = StereoCameraCfg(
-        width=75,
-        height=50,
+        width=75 * scale,
+        height=50 * scale + 1,
         extrinsics=extrinsics,
         enable_normal=True,
         enable_position=True,
-        enable_disparity=True,
+        enable_disparity=distortion is None,
+        distortion=distortion,
         **options,
     )
     images = []
     for sim.renderer.is_per_pixel in (False, True):
         camera = sim.add_sensor(cfg)
-        camera.set_intrinsics([[50, 50, 37, 25], [70, 60, 30, 20], [25, 25, 37, 25]])
+        camera.set_intrinsics(scale * torch.tensor([[50.0, 50, 37, 25], [70, 60, 30, 20], [25, 25, 37, 25]]))
         images.append(camera.get_data())
     bands, pixels = images
     assert len(bands["mask"].unique()) > 25

@@ -59,6 +59,21 @@ def test_opencv_projects_each_pixels_point_back_onto_it(make_sim, model, coeffic
     assert len(errors) == 160 * 120 and errors.max() < 0.01
 
 
+@pytest.mark.parametrize(
+    ("model", "coefficients"),
+    [("brown_conrady", [-0.3, 0.02]), ("brown_conrady", [0.5, -0.3]), ("fisheye", [-0.5, 0.1])],
+)
+def test_a_lens_sees_up_to_where_its_model_folds_back_and_no_ghosts_beyond(make_sim, model, coefficients):
+    sim = make_sim(ground=False)
+    add_wall(sim, 0.1)
+    camera = add_camera(sim, intrinsics=(20, 20, 32, 24), distortion={"model": model, "coefficients": coefficients})
+    k1, k2 = coefficients
+    fold = min(root for root in np.roots([5 * k2, 0, 3 * k1, 0, 1]).astype(complex) if root.real > 0 == root.imag).real
+    rim, mask = fold * (1 + k1 * fold**2 + k2 * fold**4), camera.get_data()["mask"][0]
+    radius = np.hypot(*(np.indices((48, 64)) + 0.5 - [[[24]], [[32]]])) / 20
+    assert mask[radius < 0.995 * rim].all() and not mask[radius > rim].any()
+
+
 def test_beyond_a_fisheyes_circle_is_a_black_miss(make_sim):
     sim = make_sim(ground=False)
     add_wall(sim, 0.1)

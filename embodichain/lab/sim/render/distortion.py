@@ -1,7 +1,9 @@
 """From a distorted image's point to its ray, in OpenCV's two lens models. Points are (u - cx) / fx, (v - cy) / fy."""
 
+from functools import lru_cache
 from typing import Any
 
+import numpy as np
 import warp as wp
 
 wp.set_module_options({"enable_backward": False})
@@ -9,21 +11,38 @@ wp.set_module_options({"enable_backward": False})
 PINHOLE, BROWN_CONRADY, FISHEYE = range(3)
 LENS_MODELS = {"brown_conrady": BROWN_CONRADY, "fisheye": FISHEYE}
 
-Coefficients: Any = wp.types.vector(8, float)
-"""In OpenCV's order: k1, k2, p1, p2, k3, k4, k5, k6; or k1 to k4 for a fisheye."""
+Coefficients: Any = wp.types.vector(9, float)
+"""In OpenCV's order: k1, k2, p1, p2, k3, k4, k5, k6; or k1 to k4 for a fisheye. Last comes `_fold`."""
 
 _ITERATIONS = 20
 _CLOSE_ENOUGH = 2e-6
 _WIDEST_ANGLE = 1.562  # Radians. A pixel's depth along the axis needs its ray in front of the camera.
 
 
+@lru_cache(64)
+def coefficients_of(model: int, given: tuple[float, ...]) -> Any:
+    """For a kernel, from OpenCV's list."""
+    k = (*given, *[0.0] * 8)[:8]
+    return Coefficients(*k, _fold(model, k))
+
+
+def _fold(model: int, k: tuple[float, ...]) -> float:
+    """The radius, or a fisheye's angle, at which the image stops growing. Rays past it would show as ghosts."""
+    angles = np.linspace(0, _WIDEST_ANGLE, 4096)
+    reach, above, below = (angles, k[:4], ()) if model == FISHEYE else (np.tan(angles), (k[0], k[1], k[4]), k[5:])
+    radii = reach * np.polyval([*above[::-1], 1], reach**2) / np.polyval([*below[::-1], 1], reach**2)
+    return float(reach[np.argmin(np.diff(radii, append=-np.inf) > 0)])
+
+
 @wp.func
 def _brown_conrady_ray(k: Coefficients, seen: wp.vec2) -> wp.vec3:
-    point = wp.vec2(seen)
+    point = seen * wp.min(0.8 * k[8] / wp.max(wp.length(seen), 1e-9), 1.0)
     turn = wp.int32(0)
     while turn < _ITERATIONS:
         x, y, r2 = point[0], point[1], wp.length_sq(point)
         above, below = 1.0 + r2 * (k[0] + r2 * (k[1] + r2 * k[4])), 1.0 + r2 * (k[5] + r2 * (k[6] + r2 * k[7]))
+        if r2 > k[8] * k[8] or below < 1e-6:
+            break
         gain = above / below
         slope = (
             k[0] + r2 * (2.0 * k[1] + 3.0 * r2 * k[4]) - gain * (k[5] + r2 * (2.0 * k[6] + 3.0 * r2 * k[7]))
@@ -48,7 +67,7 @@ def _brown_conrady_ray(k: Coefficients, seen: wp.vec2) -> wp.vec3:
 @wp.func
 def _fisheye_ray(k: Coefficients, seen: wp.vec2) -> wp.vec3:
     radius = wp.max(wp.length(seen), 1e-9)
-    angle, turn = wp.min(radius, 1.0), wp.int32(0)
+    angle, turn = wp.min(radius, wp.min(0.8 * k[8], 1.0)), wp.int32(0)
     while turn < _ITERATIONS:
         a2 = angle * angle
         error = angle * (1.0 + a2 * (k[0] + a2 * (k[1] + a2 * (k[2] + a2 * k[3])))) - radius
@@ -58,7 +77,7 @@ def _fisheye_ray(k: Coefficients, seen: wp.vec2) -> wp.vec3:
         if wp.abs(error) < _CLOSE_ENOUGH:
             point = seen * (wp.tan(angle) / radius)
             return wp.vec3(point[0], point[1], 1.0)
-        angle = wp.clamp(angle - error / slope, 0.0, _WIDEST_ANGLE)
+        angle = wp.clamp(angle - error / slope, 0.0, k[8])
         turn += 1
     return wp.vec3()
 

@@ -13,7 +13,7 @@ from torch import Tensor
 from embodichain.lab.sim.render.distortion import PINHOLE
 from embodichain.lab.sim.render.geometry import load_geometry, visible_geoms
 from embodichain.lab.sim.render.outputs import Images
-from embodichain.lab.sim.render.schedules import BandSchedule, PixelSchedule
+from embodichain.lab.sim.render.schedules import BandSchedule, BentBandSchedule, PixelSchedule
 from embodichain.lab.sim.render.views import Views
 from embodichain.utils.kernels import struct_of, warp_device
 from embodichain.utils.memory import large_copy
@@ -47,14 +47,17 @@ class Renderer:
         target = struct_of(
             Images, **{key: x.view(torch.int32)[..., 0] if key == "color" else x for key, x in images.items()}
         )
-        if self.is_per_pixel or views.lens_model != PINHOLE:
+        kind: type
+        if self.is_per_pixel:
             kind, rows, work = PixelSchedule, height, env_ids
         else:
+            kind = BandSchedule if views.lens_model == PINHOLE else BentBandSchedule
             # Bands depend on the size alone, so that a pixel's value does not depend on the batch or the threads.
-            kind, rows = BandSchedule, math.ceil(height / math.ceil(height * width / _BAND_PIXELS))  # type: ignore[assignment]
+            rows = math.ceil(height / math.ceil(height * width / _BAND_PIXELS))
             firsts = np.arange(0, height, rows)
-            work = np.empty((len(env_ids), len(firsts), 3), np.int32)
-            work[..., 0], work[..., 1], work[..., 2] = env_ids[:, None], firsts, np.minimum(rows, height - firsts)
+            # Envs run fastest, so that a thread can keep a band's bent rays.
+            work = np.empty((len(firsts), len(env_ids), 3), np.int32)
+            work.T[0], work.T[1], work.T[2] = env_ids[:, None], firsts, np.minimum(rows, height - firsts)
             work = work.reshape(-1, 3)
         for thread in range(self.threads):
             if (kind, thread) not in self._schedules:

@@ -1,4 +1,4 @@
-"""One thread's launches for each of the two schedules, with their memory."""
+"""One thread's launches for each schedule, with their memory."""
 
 import math
 from typing import Any
@@ -8,16 +8,18 @@ import warp as wp
 from torch import Tensor
 
 from embodichain.lab.sim.render import tiles
+from embodichain.lab.sim.render.bent_rays import BentLens
 from embodichain.lab.sim.render.bvh import STACK_SIZE
-from embodichain.lab.sim.render.distortion import Coefficients
 from embodichain.lab.sim.render.fragments import new_fragments
 from embodichain.lab.sim.render.lanes import LANES, Vectors
 from embodichain.lab.sim.render.lights import Light
-from embodichain.lab.sim.render.pixels import draw_bands
+from embodichain.lab.sim.render.outputs import SUBSAMPLES
+from embodichain.lab.sim.render.pixels import band_kernel
+from embodichain.lab.sim.render.raster import Patch
 from embodichain.lab.sim.render.triangles import Pending
 from embodichain.lab.sim.render.view import Placement, View
 from embodichain.lab.sim.render.views import Views
-from embodichain.lab.sim.render.visibility import Hits, Patch
+from embodichain.lab.sim.render.visibility import Hits
 from embodichain.utils.kernels import Launcher, Records, struct_of, warp_device
 
 _MOST_THREADS = 2**30
@@ -25,6 +27,8 @@ _MOST_THREADS = 2**30
 
 class BandSchedule:
     """The CPU's: each geom casts rays only where it shows."""
+
+    _IS_BENT = False
 
     def __init__(self, geometry: Any, device: torch.device) -> None:
         self._device = warp_device(device)
@@ -36,7 +40,14 @@ class BandSchedule:
         patches = wp.empty(geoms + STACK_SIZE, dtype=Patch, device=self._device)
         shown, quads = wp.empty(geoms + 1, dtype=Patch, device=self._device), new_fragments(self._device)
         self._launch = Launcher(
-            draw_bands, device, geometry=geometry, view=view, patches=patches, shown=shown, quads=quads
+            band_kernel(self._IS_BENT),
+            device,
+            bent_lens=BentLens(),
+            geometry=geometry,
+            view=view,
+            patches=patches,
+            shown=shown,
+            quads=quads,
         )
         self._bands: dict[tuple[int, int], dict[str, Any]] = {}
 
@@ -53,12 +64,29 @@ class BandSchedule:
             }
             self._bands[rows, width] = {"hits": hits, "width": width, **canvases}
         self._launch.bind(
-            intrinsics=views.intrinsics, images=images, **self._bands[rows, width], **views.placing(), **views.drawing()
+            intrinsics=views.intrinsics,
+            images=images,
+            **self._bands[rows, width],
+            **views.placing(),
+            **views.drawing(),
         )
 
     def draw(self, bands: Tensor) -> None:
         """`bands` (N, 3) are each an env, a first row and a number of rows."""
         self._launch(len(bands), bands=bands)
+
+
+class BentBandSchedule(BandSchedule):
+    """The same, behind a distorted lens."""
+
+    _IS_BENT = True
+
+    def prepare(self, views: Views, images: Any, rows: int, width: int) -> None:
+        super().prepare(views, images, rows, width)
+        samples, quads = SUBSAMPLES + 1 if views.antialias else 1, math.ceil(width / LANES)
+        shapes = {"quads": (rows, quads, 3, LANES), "columns": (quads * LANES, 2), "rows": (rows, 2), "made_for": (4,)}
+        memory = {name: torch.zeros(samples, *shape, dtype=torch.float32) for name, shape in shapes.items()}
+        self._launch.bind(bent_lens=struct_of(BentLens, **memory, **views.distortion()))
 
 
 class PixelSchedule:
@@ -75,9 +103,7 @@ class PixelSchedule:
     def prepare(self, views: Views, images: Any, rows: int, width: int) -> None:
         """Get ready for images of `rows` by `width`."""
         self._tiles = math.ceil(rows / tiles.TILE), math.ceil(width / tiles.TILE)
-        coefficients = Coefficients(*views.coefficients, *[0] * (8 - len(views.coefficients)))
-        options = {"coefficients": coefficients, "model": views.lens_model, "size": wp.vec2i(width, rows)}
-        lens = struct_of(tiles.Lens, intrinsics=views.intrinsics, **options)
+        lens = struct_of(tiles.Lens, intrinsics=views.intrinsics, size=wp.vec2i(width, rows), **views.distortion())
         self._place.bind(**views.placing())
         self._bin.bind(lens=lens)
         self._draw.bind(lens=lens, cameras=views.poses, images=images, **views.drawing())

@@ -19,10 +19,11 @@ from embodichain.lab.sim.render.lanes import (
 )
 from embodichain.lab.sim.render.lighting import is_lit_evenly, light_up
 from embodichain.lab.sim.render.primitives import primitive_normals
+from embodichain.lab.sim.render.raster import Patch, Raster, rays_of
 from embodichain.lab.sim.render.texturing import apply_texture, paint_sky
 from embodichain.lab.sim.render.triangles import corners_of
 from embodichain.lab.sim.render.view import View
-from embodichain.lab.sim.render.visibility import Hits, Patch, Raster, rays_of
+from embodichain.lab.sim.render.visibility import Hits
 
 wp.set_module_options({"enable_backward": False})
 
@@ -164,6 +165,7 @@ def paint(
     pixel, alpha = wp.max(raster.step[0], raster.step[1]), wp.float32(1.0)
     if patch.geom >= 0:
         alpha = geometry.surfaces[patch.geom].alpha
+    least_depth = wp.vec4(wp.where(patch.geom < 0, raster.far, 0.0))  # A pixel without a ray has `near`.
     start = wp.vec2i(patch.top, patch.left >> 2)
     while start[0] < patch.bottom:
         count, resume = _collect(hits, patch, start, quads.place)
@@ -175,7 +177,8 @@ def paint(
             place = quads.place[k]
             others = wp.abs(hits.quad_geoms[place[0], place[1]] - wp.vec4(float(patch.geom)))
             quads.share[k] = wp.max(wp.vec4(1.0) - others, wp.vec4())
-            quads.point[k] = scaled(rays_of(raster, place[0], place[1]), hits.quad_distances[place[0], place[1]])
+            depths = wp.max(hits.quad_distances[place[0], place[1]], least_depth)
+            quads.point[k] = scaled(rays_of(raster, place[0], place[1]), depths)
             k += 1
         if patch.geom < 0:
             paint_sky(geometry, to_arena, quads, count, pixel * raster.far)

@@ -1,4 +1,4 @@
-"""The schedule with a thread per pixel, for CUDA and for distorted lenses: place the geoms, bin them, then trace.
+"""The schedule with a thread per pixel, for CUDA: place the geoms, bin them, then trace.
 
 A pixel rides in all four lanes of the functions that the CPU's schedule uses. A slot is an index into `envs`.
 """

@@ -8,7 +8,7 @@ import torch
 import warp as wp
 from torch import Tensor
 
-from embodichain.lab.sim.render.distortion import PINHOLE
+from embodichain.lab.sim.render.distortion import PINHOLE, coefficients_of
 from embodichain.lab.sim.render.primitives import MISS
 
 IMAGE_LAYOUT = {
@@ -48,6 +48,10 @@ class Views:
         """A copy in which each tensor has been through `change`."""
         changed: Any = {name: change(x) for name, x in vars(self).items() if isinstance(x, Tensor)}
         return replace(self, **changed)
+
+    def distortion(self) -> dict[str, Any]:
+        """The fields of a kernel's lens that say how it bends rays."""
+        return {"model": self.lens_model, "coefficients": coefficients_of(self.lens_model, tuple(self.coefficients))}
 
     def placing(self) -> dict[str, Any]:
         """The kernels' arguments that place the scene."""
