@@ -79,4 +79,7 @@ class SingleEnv(_Adapter):
 
 
 def _first_row(batch: Any) -> Any:
-    return {key: x.cpu().numpy()[0, ...] if isinstance(x, Tensor) else _first_row(x) for key, x in batch.items()}
+    return {
+        key: (x if x.is_cpu else x.cpu()).numpy()[0, ...] if isinstance(x, Tensor) else _first_row(x)
+        for key, x in batch.items()
+    }

@@ -1,8 +1,10 @@
 """The values of several terms side by side, as kernels read them, without joining them first."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, cast
 
+import numpy as np
 import torch
 import warp as wp
 from torch import Tensor
@@ -10,6 +12,7 @@ from torch import Tensor
 from embodichain.lab.gym.bound_terms import Buffer
 from embodichain.lab.gym.term import Term
 from embodichain.utils.kernels import warp_device
+from embodichain.utils.memory import is_host
 
 if TYPE_CHECKING:
     from embodichain.lab.gym.task_env import TaskEnv
@@ -36,6 +39,8 @@ class TermValues:
         self._shaped = value.new_zeros(value.shape, dtype=dtype) if self._is_own else value
         self.buffer: Tensor = self._shaped.view(len(value), -1)
         self.fill = self._copy_value if self._is_own else cast(Buffer, term.call).fill
+        if self._is_own and type(term.call) is Buffer and is_host(value.device):  # Numpy converts sooner.
+            self.fill = partial(np.copyto, self._shaped.numpy(), value.numpy())
 
     def _copy_value(self) -> None:
         value = self._call()
