@@ -34,7 +34,12 @@ observations:
     terms: *legs
 
 rewards:
+  track_linear_velocity: {weight: 3.0}
+  track_yaw_rate: {weight: 2.5, params: {tolerance: 0.7}}
   feet_air_time: {weight: 60.0, params: {maximum: 0.3}}
+  single_stance: {func: "embodichain.lab.gym.terms:single_stance", weight: 35.0, params: {longest: 0.1}}
+  uneven_gait: {weight: -120.0} # At -40 it limps.
+  action_rate: {weight: -0.08}
   joint_effort: {weight: -5e-6}
   joint_limits: null # Its fingers rest on their limits.
 
@@ -44,3 +49,6 @@ terminations:
 events:
   start_joints: {params: {offset: 0.03}}
   push: {params: {speed: 0.3}}
+
+train:
+  max_steps: 10_000_000

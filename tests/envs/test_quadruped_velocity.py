@@ -45,6 +45,22 @@ def test_a_trot_is_paid_for_the_flights_that_the_feets_heights_show(standing):
     assert paid == pytest.approx(0 if standing else sum(flight - 0.05 for flight in flights), rel=0.1)
 
 
+@pytest.mark.parametrize("standing", [0, 1])
+def test_single_stance_counts_the_time_that_the_feets_heights_show_one_of_two_aloft(standing):
+    histories = {"front": {"sensor": "touch", "asset": "robot", "links": "(?i)f.*_foot"}}
+    commands = {"velocity": {"forward": [0.5, 0.5], "standing": standing}}
+    envs = started(CALM | {"histories": histories, "commands": commands, "substeps": 1}, num_envs=1)
+    feet = [name for name in envs.robot.link_names if name.endswith("foot") and name.lower().startswith("f")]
+    seconds, paid, expected = 0, [], []
+    for step in range(600):
+        is_up = envs.robot.get_link_pose(feet)[0, :, 2] > 0.022
+        seconds = (seconds + 0.005) * (is_up.sum().item() == 1)
+        envs.step(trot.trot_action(step * 0.005, envs.robot.default_qpos)[None])
+        paid.append(terms.single_stance(envs, "front", 0.1).item()), expected.append(min(seconds, 0.1))
+    assert len(feet) == 2 and max(expected) == 0.1
+    assert paid == pytest.approx([0] * 600 if standing else expected, abs=0.011)
+
+
 def test_terms_equal_their_formulas_on_the_robots_state():
     envs = started({})
     for _ in range(8):

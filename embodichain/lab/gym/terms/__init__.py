@@ -1,7 +1,7 @@
 """Ready-made terms. In YAML, `terms.push` is "embodichain.lab.gym.terms:push"."""
 
 from embodichain.lab.gym.terms.events import RandomizeJoints, push, randomize_root
-from embodichain.lab.gym.terms.feet import FeetAirTime, airborne, feet_slip, uneven_gait
+from embodichain.lab.gym.terms.feet import FeetAirTime, airborne, feet_slip, single_stance, uneven_gait
 from embodichain.lab.gym.terms.observations import (
     air_time,
     base_angular_velocity,
@@ -76,6 +76,7 @@ __all__ = [
     "randomize_root",
     "roll_pitch_rate",
     "sensor_data",
+    "single_stance",
     "termination",
     "terrain_levels",
     "tilt",

@@ -13,6 +13,14 @@ wp.set_module_options({"enable_backward": False})
 STANDING_STILL = 0.1  # The norm of a command, below which the robot is not meant to step.
 
 
+@wp.func
+def _asks_to_move(command: wp.array[float]) -> bool:
+    demand = wp.float32(0.0)
+    for column in range(command.shape[0]):
+        demand += command[column] * command[column]
+    return wp.sqrt(demand) > STANDING_STILL
+
+
 @wp.kernel
 def _air_time(
     feet: wp.array2d[BodyContact],
@@ -31,10 +39,20 @@ def _air_time(
             total += wp.min(flight, maximum) - target
         if feet[env, foot].found:
             has_landed[env, foot] = True
-    demand = wp.float32(0.0)
-    for column in range(commands.shape[1]):
-        demand += commands[env, column] * commands[env, column]
-    out[env] = wp.where(wp.sqrt(demand) > STANDING_STILL, total, 0.0)
+    out[env] = wp.where(_asks_to_move(commands[env]), total, 0.0)
+
+
+@wp.kernel
+def _single_stance(
+    feet: wp.array2d[BodyContact], commands: wp.array2d[float], longest: float, out: wp.array[float]
+) -> None:
+    env = wp.tid()
+    seconds, standing = wp.float32(longest), wp.int32(0)
+    for foot in range(feet.shape[1]):
+        own = feet[env, foot]
+        seconds = wp.min(seconds, float(wp.where(own.contact, own.current_contact_time, own.current_air_time)))
+        standing += int(own.contact)
+    out[env] = wp.where(standing == 1 and _asks_to_move(commands[env]), seconds, 0.0)
 
 
 @wp.kernel
@@ -104,6 +122,16 @@ class FeetAirTime(PerEnv):
 
     def reset(self, env_ids: Tensor) -> None:
         self._has_landed.index_fill_(0, env_ids, False)
+
+
+@bound_term
+def single_stance(env: TaskEnv, history: str = "feet", longest: float = 0.4, command: str = "velocity") -> PerEnv:
+    """For a biped that is told to move: the seconds for which it has stood on just one foot, up to `longest`.
+
+    It pays from the moment that a foot lifts, so it leads out of a shuffle, whose flights `FeetAirTime` ignores.
+    """
+    feet = env.histories[history].bodies
+    return PerEnv(env, _single_stance, feet=feet, commands=env.commands[command], longest=longest)
 
 
 @bound_term
