@@ -53,6 +53,7 @@ terminations:
 events:
   place_cube: {params: {shift: 0.1}}
 
-# From the cube's true pose. For pixels, give the actor the inputs [policy, wrist/color].
+# From the cube's true pose. arm_lift_pixels.yaml trains from an image.
 train:
+  max_steps: 2_000_000
   actor: {inputs: [critic]}

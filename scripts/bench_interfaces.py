@@ -44,7 +44,8 @@ def row(cfg: TaskCfg, num_envs: int, seconds: float) -> list[str]:
     ours, bare = against_bare_physics(cfg, num_envs, seconds / 4, warm_up=20 * num_envs)
 
     same, manual = (running(cfg, num_envs, mode, num_envs) for mode in ("same_step", "disabled"))
-    inputs, torchrl = all_inputs(same), TorchRLEnv(manual)
+    colours = [f"{uid}/color" for uid in cfg.observed_sensors]  # An adapter would skip a camera that is no input.
+    inputs, torchrl = list(dict.fromkeys([*all_inputs(same), *colours])), TorchRLEnv(manual)
     rsl_rl, sb3, state = RslRlEnv(same, inputs), Sb3Env(same, inputs), [torchrl.reset()]
 
     def manager(actions: object) -> None:
