@@ -19,7 +19,6 @@ from embodichain.data import RecordEpisodes
 from embodichain.lab.gym import TaskCfg, TaskEnv, to_numpy
 from embodichain.lab.gym.adapters import BatchedEnv
 from embodichain.lab.gym.task_files import load_task
-from embodichain.lab.sim.sensors import Camera
 from embodichain.learn.ppo import all_inputs
 from embodichain.learn.rsl_rl_env import RslRlEnv
 from embodichain.learn.sb3_env import Sb3Env
@@ -59,14 +58,13 @@ def row(cfg: TaskCfg, num_envs: int, seconds: float) -> list[str]:
     steps = same.step, manager, BatchedEnv(same).step, to_numpy(same).step, rsl_rl.step, sb3.step, step_torchrl
     count = max(min(round(median(ours) * seconds / 100 / num_envs), 50), 1)
     plain, *others = take_turns([stepper(same, count, step) for step in steps], seconds)
-    images = num_envs * sum(isinstance(same.sim.get_sensor(uid), Camera) for uid in cfg.observed_sensors)
     same.close(), manual.close()
     shares = [f"{median_ratio(own, base):.0%}" for own, base in [(ours, bare), *((rates, plain) for rates in others)]]
     return [
         f"{num_envs:,}",
         f"{median(plain):,.0f}",
         *shares,
-        f"{recorder_share(cfg, num_envs):.0%}" if images <= MOST_RECORDED_IMAGES else "",
+        f"{recorder_share(cfg, num_envs):.0%}" if num_envs * len(colours) <= MOST_RECORDED_IMAGES else "",
         f"{build:.1f}",
         f"{1e3 * first:,.0f}",
         f"{1e3 * reset:,.1f}",

@@ -36,13 +36,13 @@ def run_record(
         if driver.env.max_episode_steps is None:
             raise ValueError("this task has no time limit: give the episodes one with --set max_episode_steps=1000")
         driver.envs = recorder = RecordEpisodes(driver.env, out, share)
-        with contextlib.closing(recorder), Progress(console=console, transient=True, disable=ranks.rank > 0) as bar:
-            task = bar.add_task("Recording", total=share)
-            driver.reset(derived_seed(seed, ranks.rank))
-            try:
+        try:
+            with Progress(console=console, transient=True, disable=ranks.rank > 0) as bar:
+                task = bar.add_task("Recording", total=share)
+                driver.reset(derived_seed(seed, ranks.rank))
                 while recorder.finished < share:
                     driver.step()
                     bar.update(task, completed=recorder.finished)
-            finally:
-                recorder.close()  # After Ctrl-C, it waits for the episodes that are being written.
-                console.print(f"Wrote {len(list(recorder.shard.glob(PATTERN)))} episodes to {recorder.shard}")
+        finally:
+            recorder.close()  # After Ctrl-C, it waits for the episodes that are being written.
+            console.print(f"Wrote {len(list(recorder.shard.glob(PATTERN)))} episodes to {recorder.shard}")

@@ -87,14 +87,9 @@ class RecordEpisodes(VectorWrapper[Any, Any, Any, Any, Any]):
     def _add(self, obs: TensorDict, reward: Tensor, diverged: Tensor) -> None:
         tensors = episode_row(self._task, obs) | {"reward": reward, "diverged": diverged}
         row = {name: values.numpy(force=True) for name, values in tensors.items() if values.numel()}
-        layout = {name: (values.shape, values.dtype) for name, values in row.items()}
         if not self._buffer:
-            self._layout = layout
             self._lay_out(row)
-        elif layout != self._layout:
-            name = next(name for name in layout | self._layout if layout.get(name) != self._layout.get(name))
-            before, now = (own.get(name, "empty") for own in (self._layout, layout))
-            raise ValueError(f"a recording's data must keep their shape and dtype: {name} was {before}, and is {now}")
+        self._check_layout(row)
         self._latest = np.where(self._ended, 0, self._latest + 1)
         for name, rows in self._buffer.items():
             rows[self._everyone, self._latest] = row[name]
@@ -118,11 +113,18 @@ class RecordEpisodes(VectorWrapper[Any, Any, Any, Any, Any]):
         """Each env gets rows for a run of steps, after one for the state before them."""
         fitting = self._buffer_bytes // sum(values.nbytes for values in row.values())
         self._steps = min(power_of_two(fitting), _LONGEST_BUFFER)
+        self._layout = _layout_of(row)
         self._blank = Blank({name: values[0] for name, values in row.items()}, self._steps, self._attributes)
         self._buffer = {
             name: np.empty((self.num_envs, self._steps + 1, *values.shape[1:]), values.dtype)
             for name, values in row.items()
         }
+
+    def _check_layout(self, row: dict[str, np.ndarray]) -> None:
+        if (layout := _layout_of(row)) != self._layout:
+            name = next(name for name in layout | self._layout if layout.get(name) != self._layout.get(name))
+            before, now = (own.get(name, "empty") for own in (self._layout, layout))
+            raise ValueError(f"a recording's data must keep their shape and dtype: {name} was {before}, and is {now}")
 
     def _write(self, env: int) -> None:
         steps, is_last = self._latest[env], bool(self._ended[env])
@@ -152,3 +154,7 @@ class RecordEpisodes(VectorWrapper[Any, Any, Any, Any, Any]):
         self._settle()
         for env in list(self._files):
             self._drop(env)
+
+
+def _layout_of(row: dict[str, np.ndarray]) -> dict[str, object]:
+    return {name: (values.shape, values.dtype) for name, values in row.items()}

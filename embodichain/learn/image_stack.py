@@ -14,9 +14,13 @@ wp.set_module_options(FAST_MATH)
 _VALUES_WORTH_A_THREAD = 2**18
 
 
+def _is_colour(images: Tensor) -> bool:
+    return images.dtype == torch.uint8 and images.shape[-1] == 4
+
+
 def as_channels(images: Tensor) -> Tensor:
     """A camera's (..., H, W, C) as float32 (..., C, H, W). Colour loses its alpha, and runs from -1 to 1."""
-    if images.dtype != torch.uint8 or images.shape[-1] != 4:
+    if not _is_colour(images):
         return images.movedim(-1, -3).float()
     return images[..., :3].movedim(-1, -3).contiguous().float().mul_(2 / 255).sub_(1)
 
@@ -75,17 +79,15 @@ class ImageStack:
     def __call__(self, images: Tensor, is_new: Tensor | None) -> Tensor:
         """Where `is_new` (B,) is true, or everywhere without it, the present image stands in for earlier ones."""
         (size, height, width), frames = images.shape[:3], self._frames
-        is_colour = images.dtype == torch.uint8 and images.shape[3:] == (4,)
-        channels = 3 if is_colour else images[0, 0, 0].numel()
+        images = images.reshape(size, height, width, -1)
+        channels = 3 if (is_colour := _is_colour(images)) else images.shape[3]
         stack = large_empty((size * frames * channels * height, width), torch.float32, images.device)
         passes = []
         if is_colour:
             rows = images.contiguous().view(torch.int32).view(-1, width)
             passes.append((_put_colour, height, {"rows": rows, "height": height}))
         else:
-            stack.view(size, frames, channels, height, width)[:, -1] = as_channels(
-                images.reshape(size, height, width, -1)
-            )
+            stack.view(size, frames, channels, height, width)[:, -1] = as_channels(images)
         if frames > 1:
             if is_new is None or self._before is None:
                 is_new, self._before = images.new_ones(size, dtype=torch.bool), stack
