@@ -5,6 +5,9 @@ from typing import Any, TypeVar
 
 import gymnasium as gym
 
+VELOCITY_TASK = "EmbodiChain/QuadrupedVelocity-v0"
+"""The task that the demo and the benchmarks run by default."""
+
 _ENTRY_POINTS = "embodichain.lab.gym.entry_points"
 
 Task = TypeVar("Task", bound=Callable[[], Any] | str)

@@ -7,7 +7,7 @@ from statistics import median
 import psutil
 import torch
 
-from embodichain.cli.bench_measure import timed
+from embodichain.bench.steps import timed
 from embodichain.lab.sim import SimulationManager, SimulationManagerCfg
 
 USUAL = {"envs": 256, "objects": 20, "resting": 2, "pixels": 4096}

@@ -13,8 +13,7 @@ import torch
 import tyro
 
 import embodichain
-from embodichain.cli import VELOCITY_TASK
-from embodichain.cli.bench_measure import against_bare_physics, median_ratio, running, stepper, take_turns, timed
+from embodichain.bench.steps import against_bare_physics, median_ratio, running, stepper, take_turns, timed
 from embodichain.data import RecordEpisodes
 from embodichain.lab.gym import TaskCfg, TaskEnv, to_numpy
 from embodichain.lab.gym.adapters import BatchedEnv
@@ -23,6 +22,7 @@ from embodichain.learn.ppo import all_inputs
 from embodichain.learn.rsl_rl_env import RslRlEnv
 from embodichain.learn.sb3_env import Sb3Env
 from embodichain.learn.torchrl_env import TorchRLEnv
+from embodichain.registry import VELOCITY_TASK
 from embodichain.utils.config_files import overlay
 
 ANT = {"robot": {"fpath": str(files("gymnasium.envs") / "mujoco/assets/ant.xml")}}

@@ -8,11 +8,11 @@ import numpy as np
 import tyro
 from mujoco.batch import Batch
 
-from embodichain.cli import VELOCITY_TASK
-from embodichain.cli.bench_measure import median_ratio, running, stepper, take_turns, timed
+from embodichain.bench.steps import median_ratio, running, stepper, take_turns, timed
 from embodichain.lab.gym.task_files import load_task
 from embodichain.lab.sim import SimulationManager, SimulationManagerCfg
 from embodichain.lab.sim.terrain_cfg import TerrainCfg
+from embodichain.registry import VELOCITY_TASK
 
 HUMANOID = str(files("gymnasium.envs") / "mujoco/assets/humanoid.xml")
 ABOVE = {"parent": "robot", "pos": (0, 0, 1)}

@@ -8,11 +8,12 @@ from statistics import median
 
 import tyro
 
-from embodichain.cli import VELOCITY_TASK, bench_cameras, bench_scenes
-from embodichain.cli.bench_measure import against_bare_physics, median_ratio
+from embodichain.bench import cameras, scenes
+from embodichain.bench.steps import against_bare_physics, median_ratio
 from embodichain.lab.gym.task_files import load_task
 from embodichain.lab.sim.cfg import SimulationManagerCfg
 from embodichain.lab.sim.physics.engines import checked_engine
+from embodichain.registry import VELOCITY_TASK
 
 
 def main(device: str = "cuda", num_envs: int = 4096, seconds: float = 10.0, tests: bool = True) -> None:
@@ -33,11 +34,9 @@ def main(device: str = "cuda", num_envs: int = 4096, seconds: float = 10.0, test
 
     cfg = load_task(VELOCITY_TASK, {"sim": {"device": device, "backend": "warp"}})
     show("env.step, against graphs of mujoco_warp.step", against_bare_physics(cfg, num_envs, seconds), 0.85)
-    for name, shot in (("primitives", bench_scenes.primitives), ("a height field", bench_scenes.height_field)):
-        case = bench_cameras.Case(name, shot, num_envs=num_envs)
-        show(
-            f"64x64 frames of {name}, against MuJoCo Warp's renderer", bench_cameras.time_case(case, seconds, device), 2
-        )
+    for name, shot in (("primitives", scenes.primitives), ("a height field", scenes.height_field)):
+        case = cameras.Case(name, shot, num_envs=num_envs)
+        show(f"64x64 frames of {name}, against MuJoCo Warp's renderer", cameras.time_case(case, seconds, device), 2)
     sys.exit(failed)
 
 

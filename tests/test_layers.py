@@ -23,6 +23,7 @@ LAYERS = [
     "data",
     "viz",
     "learn",
+    "bench",
     "cli",
     "configs",
     "envs",
@@ -55,7 +56,7 @@ def test_imports_point_down():
         for target in imported(ast.parse(path.read_bytes()))
         if target.startswith("embodichain.")
         and layer_of(target) > layer_of(name)
-        and (name.partition(".")[0], target) != ("cli", "embodichain.configs.FOLDER")  # Data, and no task.
+        and target != "embodichain.configs.FOLDER"  # Data, and no task.
     ]
     assert len(MODULES) > 100 and not upward
 
@@ -69,4 +70,4 @@ def test_only_its_backend_knows_an_engine(package, owner):
         for name, path in MODULES.items()
         if package in {x.partition(".")[0] for x in imported(ast.parse(path.read_bytes()))}
     }
-    assert {name for name in users if not name.startswith("cli.bench")} == {f"lab.sim.physics.{owner}"}
+    assert {name for name in users if not name.startswith("bench.")} == {f"lab.sim.physics.{owner}"}

@@ -8,10 +8,8 @@ from typing import Annotated, Any, Literal
 import tyro
 from gymnasium.error import Error as GymnasiumError
 
-from embodichain.registry import registered_ids
+from embodichain.registry import VELOCITY_TASK, registered_ids
 from embodichain.utils.extras import MissingExtra
-
-VELOCITY_TASK = "EmbodiChain/QuadrupedVelocity-v0"
 
 Assignments = Annotated[tuple[tuple[str, ...], ...], tyro.conf.UseAppendAction, tyro.conf.arg(metavar="KEY=VALUE ...")]
 
@@ -220,13 +218,13 @@ def bench(
         only: One of the two halves.
         robots: Files of mesh robots to time the cameras on.
     """
-    from embodichain.cli import bench_report
+    from embodichain.bench import cameras, report
 
-    bench_report.introduce(num_envs, seconds, robots)
+    report.introduce(num_envs, seconds, robots)
     if only != "cameras":
-        bench_report.report_steps(task, _changes(config, set), num_envs, seconds, envpool)
+        report.report_steps(task, _changes(config, set), num_envs, seconds, envpool)
     if only != "steps":
-        bench_report.report_cameras(robots, seconds / 2)
+        cameras.report_cameras(robots, seconds / 2)
 
 
 def _changes(config: Path | None, assignments: Assignments, flags: dict[str, Any] | None = None) -> list[Any]:

@@ -8,7 +8,7 @@ from torch import Tensor
 from embodichain.lab.sim import SimulationManager
 from embodichain.lab.sim.scene import GROUND
 from embodichain.lab.sim.sensors import ContactSensor
-from embodichain.lab.sim.sensors.range_sensors import RangeSensor
+from embodichain.lab.sim.sensors.ranges import RangeSensor
 from embodichain.viz.scene_meshes import body_meshes
 
 _METRES_PER_WEIGHT = 0.8  # The length of the arrow of a force that would carry all that moves.

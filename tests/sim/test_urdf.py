@@ -210,7 +210,7 @@ def test_a_second_load_converts_nothing_but_notices_edits(urdf, load, tmp_path, 
     path, texture = urdf(mesh_link("plate", "plate.obj")), next(tmp_path.glob("*.png"))
     load(path)
     with monkeypatch.context() as patched:
-        patched.setitem(sys.modules, "embodichain.lab.sim.scene.mesh_import", None)
+        patched.setitem(sys.modules, "embodichain.lab.sim.scene.importers.mesh_import", None)
         assert strongest_channels(load(path)) == [0, 1, 2]
     Image.new("RGB", (8, 8), "lime").save(texture)
     assert strongest_channels(load(path)) == [1, 1, 1]

@@ -7,7 +7,7 @@ from embodichain.lab.gym.cfg import HistoryCfg, TaskCfg
 from embodichain.lab.gym.term import config_path
 from embodichain.lab.sim import Robot, SimulationManager
 from embodichain.lab.sim.sensors import ContactHistory, ContactSensor
-from embodichain.lab.sim.sensors.contact_actors import ids_of
+from embodichain.lab.sim.sensors.contact.actors import ids_of
 from embodichain.utils.names import as_list
 
 _STATIC = "static"

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scenes import DT, close
 
-from embodichain.lab.sim.sensors.contact_history import ContactHistory
+from embodichain.lab.sim.sensors.contact.history import ContactHistory
 
 
 def sample(touching):

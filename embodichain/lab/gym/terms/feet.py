@@ -6,7 +6,7 @@ from torch import Tensor
 
 from embodichain.lab.gym.bound_terms import PerEnv, bound_term
 from embodichain.lab.gym.task_env import TaskEnv
-from embodichain.lab.sim.sensors.history_kernels import BodyContact
+from embodichain.lab.sim.sensors.contact.history_kernels import BodyContact
 
 wp.set_module_options({"enable_backward": False})
 

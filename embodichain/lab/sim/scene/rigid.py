@@ -7,9 +7,9 @@ import numpy as np
 from mujoco import mjtGeom
 
 from embodichain.lab.sim.cfg import RigidObjectCfg
-from embodichain.lab.sim.scene.file_lookup import existing_file
 from embodichain.lab.sim.scene.friction import LEAST_FRICTION
-from embodichain.lab.sim.scene.mesh_geoms import HIDDEN_GROUP, MeshAssets
+from embodichain.lab.sim.scene.importers.file_lookup import existing_file
+from embodichain.lab.sim.scene.importers.mesh_geoms import HIDDEN_GROUP, MeshAssets
 from embodichain.lab.sim.scene.part import Part, configured_pose, start_of
 from embodichain.lab.sim.shapes import CapsuleCfg, CubeCfg, CylinderCfg, MeshCfg, ShapeCfg, SphereCfg
 

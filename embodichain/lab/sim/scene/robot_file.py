@@ -11,9 +11,9 @@ from mujoco import mjtJoint
 from embodichain.lab.sim.cfg import ArticulationCfg
 from embodichain.lab.sim.scene import self_contact
 from embodichain.lab.sim.scene.drives import add_drives, holding_controls, mimic_joints, scalar_joints
-from embodichain.lab.sim.scene.file_lookup import existing_file
-from embodichain.lab.sim.scene.formats import read_robot
-from embodichain.lab.sim.scene.inertias import repair_inertias
+from embodichain.lab.sim.scene.importers.file_lookup import existing_file
+from embodichain.lab.sim.scene.importers.formats import read_robot
+from embodichain.lab.sim.scene.importers.inertias import repair_inertias
 from embodichain.lab.sim.scene.options import authored_options
 from embodichain.lab.sim.scene.part import Part, configured_pose, start_of
 from embodichain.utils.names import by_name

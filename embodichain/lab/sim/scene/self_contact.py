@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import mujoco
 import numpy as np
 
-from embodichain.lab.sim.scene.inertias import welded_to
+from embodichain.lab.sim.scene.importers.inertias import welded_to
 
 Pairs = Iterable[tuple[str, str]]
 

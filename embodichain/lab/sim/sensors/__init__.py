@@ -1,17 +1,17 @@
 """Sensors: each turns the world's state into a TensorDict with one row per env."""
 
 from embodichain.lab.sim.sensors.base import BaseSensor, SensorCfg, register_sensor
-from embodichain.lab.sim.sensors.camera import Camera
-from embodichain.lab.sim.sensors.camera_cfg import CameraCfg, DistortionCfg, StereoCameraCfg, StereoDepthCfg, ViewFlags
-from embodichain.lab.sim.sensors.contact_actors import ContactActorInfo
-from embodichain.lab.sim.sensors.contact_cfg import ArticulationContactFilterCfg, ContactSensorCfg
-from embodichain.lab.sim.sensors.contact_history import ContactHistory
-from embodichain.lab.sim.sensors.contact_sensor import ContactQueryCapabilities, ContactSensor
+from embodichain.lab.sim.sensors.camera.camera import Camera
+from embodichain.lab.sim.sensors.camera.cfg import CameraCfg, DistortionCfg, StereoCameraCfg, StereoDepthCfg, ViewFlags
+from embodichain.lab.sim.sensors.camera.stereo import StereoCamera
+from embodichain.lab.sim.sensors.contact.actors import ContactActorInfo
+from embodichain.lab.sim.sensors.contact.cfg import ArticulationContactFilterCfg, ContactSensorCfg
+from embodichain.lab.sim.sensors.contact.history import ContactHistory
+from embodichain.lab.sim.sensors.contact.sensor import ContactQueryCapabilities, ContactSensor
 from embodichain.lab.sim.sensors.inertial import ForceTorque, ForceTorqueCfg, Imu, ImuCfg
 from embodichain.lab.sim.sensors.mounted import MountedSensor, MountedSensorCfg
 from embodichain.lab.sim.sensors.noise import NoiseCfg
-from embodichain.lab.sim.sensors.range_sensors import HeightScan, HeightScanCfg, Lidar, LidarCfg
-from embodichain.lab.sim.sensors.stereo_camera import StereoCamera
+from embodichain.lab.sim.sensors.ranges import HeightScan, HeightScanCfg, Lidar, LidarCfg
 
 OffsetCfg = SensorCfg.OffsetCfg
 

@@ -16,11 +16,11 @@ import torch
 import warp as wp
 from mujoco.batch import Batch
 
-from embodichain.cli import VELOCITY_TASK
 from embodichain.configs import FOLDER
 from embodichain.lab.gym import TaskCfg, TaskEnv
 from embodichain.lab.gym.task_files import from_resolved, load_task, to_resolved
 from embodichain.lab.sim.physics.backend import STATE_FIELDS
+from embodichain.registry import VELOCITY_TASK
 from embodichain.utils.config_files import anchored, overlay, read_config
 from embodichain.utils.graphs import Graphs, on_torch_stream
 from embodichain.utils.memory import large_copy

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from embodichain.lab.sim.scene.part import configured_pose
 from embodichain.lab.sim.sensors.base import SensorCfg
-from embodichain.lab.sim.sensors.camera_info import read_camera_info
+from embodichain.lab.sim.sensors.camera.camera_info import read_camera_info
 from embodichain.utils import Config, ConfigError, configclass
 from embodichain.utils.config_files import errors_of
 from embodichain.utils.field_types import Count, FilePath, NonNegative, Positive, Vec3

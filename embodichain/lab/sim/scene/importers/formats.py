@@ -7,8 +7,8 @@ from xml.etree import ElementTree
 
 import mujoco
 
-from embodichain.lab.sim.scene.mesh_geoms import convert_foreign_meshes
-from embodichain.lab.sim.scene.urdf import urdf_spec
+from embodichain.lab.sim.scene.importers.mesh_geoms import convert_foreign_meshes
+from embodichain.lab.sim.scene.importers.urdf import urdf_spec
 
 
 def read_robot(path: Path) -> tuple[mujoco.MjSpec, bool]:

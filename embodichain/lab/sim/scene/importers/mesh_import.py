@@ -9,7 +9,7 @@ import numpy as np
 import trimesh
 from PIL import Image
 
-from embodichain.lab.sim.scene.mesh_files import LARGEST_TEXTURE, MeshPiece
+from embodichain.lab.sim.scene.importers.mesh_files import LARGEST_TEXTURE, MeshPiece
 
 _IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tga", ".bmp", ".tif", ".tiff", ".webp")
 

@@ -10,8 +10,8 @@ import numpy as np
 from mujoco import mjtGeom, mjtJoint, mjtLimited
 from PIL import Image
 
-from embodichain.lab.sim.scene.file_lookup import urdf_resource
-from embodichain.lab.sim.scene.mesh_geoms import HIDDEN_GROUP, MeshAssets, add_textured_material
+from embodichain.lab.sim.scene.importers.file_lookup import urdf_resource
+from embodichain.lab.sim.scene.importers.mesh_geoms import HIDDEN_GROUP, MeshAssets, add_textured_material
 from embodichain.lab.sim.scene.part import quat_of_rpy
 from embodichain.utils.names import lookup
 

@@ -10,13 +10,13 @@ from tensordict import TensorDict
 from torch import Tensor
 
 from embodichain.lab.sim.physics.backend import ROWS_CUT
-from embodichain.lab.sim.sensors import contact_actors
 from embodichain.lab.sim.sensors.base import BaseSensor, register_sensor
-from embodichain.lab.sim.sensors.contact_actors import ContactActorInfo
-from embodichain.lab.sim.sensors.contact_cfg import ContactSensorCfg
-from embodichain.lab.sim.sensors.contact_filter import check_history, watched_actors
-from embodichain.lab.sim.sensors.contact_history import ContactHistory, checked_dt
-from embodichain.lab.sim.sensors.contact_kernels import filter_rows, scatter_rows
+from embodichain.lab.sim.sensors.contact import actors as contact_actors
+from embodichain.lab.sim.sensors.contact.actors import ContactActorInfo
+from embodichain.lab.sim.sensors.contact.cfg import ContactSensorCfg
+from embodichain.lab.sim.sensors.contact.filter import check_history, watched_actors
+from embodichain.lab.sim.sensors.contact.history import ContactHistory, checked_dt
+from embodichain.lab.sim.sensors.contact.kernels import filter_rows, scatter_rows
 from embodichain.utils.kernels import Launcher
 from embodichain.utils.tensors import Ids, as_tensor, checks_values, fill
 

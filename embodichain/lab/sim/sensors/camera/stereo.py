@@ -10,10 +10,10 @@ from torch import Tensor
 
 from embodichain.lab.sim.render import Views
 from embodichain.lab.sim.sensors.base import register_sensor
-from embodichain.lab.sim.sensors.camera import Camera
-from embodichain.lab.sim.sensors.camera_cfg import StereoCameraCfg
-from embodichain.lab.sim.sensors.intrinsics import intrinsic_matrices
-from embodichain.lab.sim.sensors.stereo_depth import match_eyes
+from embodichain.lab.sim.sensors.camera.camera import Camera
+from embodichain.lab.sim.sensors.camera.cfg import StereoCameraCfg
+from embodichain.lab.sim.sensors.camera.intrinsics import intrinsic_matrices
+from embodichain.lab.sim.sensors.camera.stereo_depth import match_eyes
 from embodichain.utils.rotations import as_pose_vectors, pose_to_matrix, swap_camera_axes
 from embodichain.utils.tensors import Ids
 

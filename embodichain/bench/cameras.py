@@ -4,15 +4,19 @@ import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import mujoco
 import mujoco_warp
 import numpy as np
 import warp as wp
+from rich.markup import escape
+from rich.table import Table
 
-from embodichain.cli import bench_scenes as scenes
-from embodichain.cli.bench_measure import Round, take_turns, timed
+from embodichain.bench import scenes
+from embodichain.bench.report import console
+from embodichain.bench.steps import Round, median_ratio, take_turns, timed
 from embodichain.lab.sim import SimulationManagerCfg
 from embodichain.lab.sim.sensors import CameraCfg, StereoCameraCfg
 from embodichain.utils.graphs import on_torch_stream
@@ -105,3 +109,15 @@ def _peer(case: Case, sim: Any, camera: Any) -> Round:
     if np.isclose(ours, theirs, rtol=0.01)[ours > 0].mean() < 0.95:
         raise RuntimeError(f"MuJoCo Warp does not see what we see in {case.name!r}, so the times would not compare")
     return run
+
+
+def report_cameras(robots: tuple[Path, ...], seconds: float, device: str = "cpu") -> None:
+    """Print the frames/s of each camera case."""
+    table = Table("colour, depth and mask", "size", "envs", "frames/s", "MuJoCo Warp", "ratio")
+    for case in cases(robots):
+        with console.status(f"Timing {escape(case.name)}"):
+            ours, peer = time_case(case, seconds, device)
+        ratio = median_ratio(ours, peer)
+        rates = f"{median(ours):,.0f}", f"{median(peer):,.1f}", f"{ratio:.1f}x"
+        table.add_row(case.name, "{}x{}".format(*case.size), str(case.num_envs), *rates)
+    console.print(table)

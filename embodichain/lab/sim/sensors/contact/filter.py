@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from embodichain.lab.sim.assets import Articulation
-from embodichain.lab.sim.sensors.contact_actors import UNKNOWN_ID, describe, find_actors, split_ids
-from embodichain.lab.sim.sensors.contact_cfg import ContactSensorCfg
-from embodichain.lab.sim.sensors.contact_history import ContactHistory
+from embodichain.lab.sim.sensors.contact.actors import UNKNOWN_ID, describe, find_actors, split_ids
+from embodichain.lab.sim.sensors.contact.cfg import ContactSensorCfg
+from embodichain.lab.sim.sensors.contact.history import ContactHistory
 
 if TYPE_CHECKING:
     from embodichain.lab.sim.manager import SimulationManager

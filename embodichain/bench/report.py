@@ -8,13 +8,11 @@ from statistics import median
 
 import mujoco
 from rich.console import Console
-from rich.markup import escape
 from rich.table import Table
 
-from embodichain.cli import bench_cameras
-from embodichain.cli import bench_measure as measure
+from embodichain.bench import steps as measure
 from embodichain.lab.gym.task_files import load_task
-from embodichain.lab.sim.scene.file_lookup import existing_file
+from embodichain.lab.sim.scene.importers.file_lookup import existing_file
 from embodichain.utils.config_files import ConfigSource
 from embodichain.utils.cores import usable_cores
 
@@ -35,18 +33,6 @@ def introduce(sizes: tuple[int, ...], seconds: float, robots: tuple[Path, ...]) 
     console.print(
         f"{usable_cores()} {platform.machine()} cores, MuJoCo {mujoco.__version__}. Medians of alternating rounds."
     )
-
-
-def report_cameras(robots: tuple[Path, ...], seconds: float, device: str = "cpu") -> None:
-    """Print the frames/s of each camera case."""
-    table = Table("colour, depth and mask", "size", "envs", "frames/s", "MuJoCo Warp", "ratio")
-    for case in bench_cameras.cases(robots):
-        with console.status(f"Timing {escape(case.name)}"):
-            ours, peer = bench_cameras.time_case(case, seconds, device)
-        ratio = measure.median_ratio(ours, peer)
-        rates = f"{median(ours):,.0f}", f"{median(peer):,.1f}", f"{ratio:.1f}x"
-        table.add_row(case.name, "{}x{}".format(*case.size), str(case.num_envs), *rates)
-    console.print(table)
 
 
 def report_steps(

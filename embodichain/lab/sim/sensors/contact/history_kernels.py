@@ -3,7 +3,7 @@
 import warp as wp
 
 from embodichain.lab.sim.physics import ContactRow
-from embodichain.lab.sim.sensors.contact_actors import UNKNOWN_ID
+from embodichain.lab.sim.sensors.contact.actors import UNKNOWN_ID
 
 wp.set_module_options({"enable_backward": False})
 

@@ -8,7 +8,7 @@ import mujoco
 import numpy as np
 from mujoco import mjtMeshInertia
 
-from embodichain.lab.sim.scene.mesh_files import MESH_SUFFIXES, MeshPiece, read_mesh
+from embodichain.lab.sim.scene.importers.mesh_files import MESH_SUFFIXES, MeshPiece, read_mesh
 
 HIDDEN_GROUP = 3
 

@@ -47,7 +47,9 @@ def read_mesh(path: Path) -> list[MeshPiece]:
     cache = Path(folder).expanduser() / f"{key}.npz"
     if (pieces := _cached(cache)) is not None:
         return pieces
-    from embodichain.lab.sim.scene.mesh_import import import_mesh  # Importing trimesh takes longer than a cached load.
+    from embodichain.lab.sim.scene.importers.mesh_import import (
+        import_mesh,  # Importing trimesh takes longer than a cached load.
+    )
 
     sources = {str(path.absolute()): _digest(path)}
 

@@ -1,0 +1,1 @@
+"""Reading robot and mesh files into specs."""

@@ -1,0 +1,1 @@
+"""The contact sensor and its histories."""
