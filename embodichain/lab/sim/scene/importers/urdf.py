@@ -96,7 +96,9 @@ class _Builder:
                 body.add_joint(name=f"{name}_{suffix}", type=own, axis=direction)
             return
         limit, dynamics = joint.find("limit"), joint.find("dynamics")
-        lower, upper, effort = (_numbers(limit, key, (0,))[0] for key in ("lower", "upper", "effort"))
+        lower, upper, effort, velocity = (
+            _numbers(limit, key, (0,))[0] for key in ("lower", "upper", "effort", "velocity")
+        )
         damping, friction = (_numbers(dynamics, key, (0,))[0] for key in ("damping", "friction"))
         added = body.add_joint(name=name, type=_JOINTS[kind], axis=axis, damping=damping, frictionloss=friction)
         if kind in ("revolute", "prismatic") and (lower or upper):  # Makers leave both out, or at 0, to mean no limit.
@@ -105,6 +107,8 @@ class _Builder:
             added.limited, added.range = mjtLimited.mjLIMITED_TRUE, (lower, max(upper, lower + 1e-9))
         if effort > 0 and kind != "spherical":
             added.actfrclimited, added.actfrcrange = mjtLimited.mjLIMITED_TRUE, (-effort, effort)
+        if velocity > 0 and kind != "spherical":  # MuJoCo's joints have no such field, so drives read it from here.
+            self.spec.add_numeric(name=f"max_velocity:{name}", size=1, data=[velocity])
 
     def _add_mimic(self, name: str, mimic: Element) -> None:
         movable = {own: x for own, x in self._joints.items() if x.get("type") != "fixed"}
