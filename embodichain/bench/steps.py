@@ -77,7 +77,7 @@ def against_bare_physics(
 def _bare_batch(envs: Any) -> tuple[Callable[[str, torch.Tensor], object], Callable[[], object]]:
     bare = Batch(envs.sim.physics_model, envs.num_envs, envs.sim.world.threads)
     return lambda name, values: np.copyto(bare.bind(name), values.numpy(), "unsafe"), lambda: bare.step(
-        None, envs.cfg.substeps
+        None, envs.substeps
     )
 
 
@@ -92,7 +92,7 @@ def _bare_warp(envs: Any) -> tuple[Callable[[str, torch.Tensor], object], Callab
         data = mujoco_warp.make_data(scene.physics_model, envs.num_envs, nconmax=contacts, njmax=constraints)
 
     def substeps() -> None:
-        for _ in range(envs.cfg.substeps):
+        for _ in range(envs.substeps):
             mujoco_warp.step(model, data)
 
     for _ in range(2):  # To load, and to capture.

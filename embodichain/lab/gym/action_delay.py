@@ -23,7 +23,7 @@ class ActionDelay:
         self._env, self._longest = env, round(longest / env.sim.physics_dt)
         self.substeps = torch.zeros(env.num_envs, dtype=torch.int64, device=env.device)
         """(B,): each env's delay."""
-        steps = -(-self._longest // env.cfg.substeps) + 1
+        steps = -(-self._longest // env.substeps) + 1
         self.history = env.robot.get_control()[:, None].repeat(1, steps, 1)
         """(B, steps, C): the controls that were asked for, latest first."""
         self._late, self._waits = env.robot.get_control(), torch.full_like(self.substeps, -1, dtype=torch.int32)
@@ -45,7 +45,7 @@ class ActionDelay:
 
     def before_step(self) -> None:
         """Put in force what was asked for each env's delay ago. Within a step that changes once, inside the engine."""
-        robot, per_step = self._env.robot, self._env.cfg.substeps
+        robot, per_step = self._env.robot, self._env.substeps
         self.history.copy_(torch.cat([robot.get_control()[:, None], self.history[:, :-1]], 1))
         ages = torch.stack([self.substeps + (per_step - 1), self.substeps], 1) // per_step
         early, late = self.history.gather(1, ages[..., None].expand(-1, -1, self.history.shape[2])).unbind(1)

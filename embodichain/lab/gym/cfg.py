@@ -58,12 +58,14 @@ class ObservationGroupCfg(Config):
 
 @configclass
 class HistoryCfg(Config):
-    """A `ContactHistory` on an asset's links, or on a rigid object."""
+    """A `ContactHistory` on an asset's links or geoms, or on a rigid object."""
 
     sensor: str = MISSING
     asset: str = MISSING
     links: str | list[str] | None = None
     """Names or regular expressions. None is the whole asset."""
+    geoms: str | list[str] | None = None
+    """Names or regular expressions of the asset's geoms, to track these in place of links."""
     against: str | list[str] | None = None
     """Uids, "uid/link" patterns, or "static" for all that is fixed to the world. None is anything."""
     force_threshold: NonNegative = 0.0

@@ -54,13 +54,8 @@ class TaskEnv(VectorEnv[Any, Any, Any]):
         self.cfg = cfg.copy()
         modes = {name: mode for mode in AutoresetMode for name in (mode.name, mode.name.lower(), mode.value)}
         self._mode = lookup("autoreset_mode", str(getattr(autoreset_mode, "value", autoreset_mode)), modes)
-        self.control_dt = cfg.sim.physics_dt * cfg.substeps
         self.max_episode_steps = cfg.max_episode_steps
-        self.metadata = {
-            "autoreset_mode": self._mode,
-            "render_modes": ["rgb_array"],
-            "render_fps": round(1 / self.control_dt),
-        }
+        self.metadata = {"autoreset_mode": self._mode, "render_modes": ["rgb_array"]}
         self.render_mode = lookup("render_mode", render_mode, {"rgb_array": render_mode}) if render_mode else None
         self.sim = SimulationManager(cfg.sim)
         self.num_envs, self.device = self.sim.num_envs, self.sim.device
@@ -80,6 +75,9 @@ class TaskEnv(VectorEnv[Any, Any, Any]):
 
         self._delay: ActionDelay | None = None
         self._robot = populate(self.sim, cfg, renders=self.render_mode is not None)
+        self.substeps = cfg.substeps
+        self.control_dt = self.sim.physics_dt * self.substeps
+        self.metadata["render_fps"] = round(1 / self.control_dt)
         self._recorder = next(
             (x for x in self.sim.sensors.values() if isinstance(x, Camera) and not x.is_observed), None
         )
@@ -229,7 +227,7 @@ class TaskEnv(VectorEnv[Any, Any, Any]):
         self._intake.take(actions)
         if self._delay is not None:
             self._delay.before_step()
-        self.sim.advance(self.cfg.substeps, self._intake.before_substep)
+        self.sim.advance(self.substeps, self._intake.before_substep)
         if self._delay is not None:
             self._delay.after_step()
 
