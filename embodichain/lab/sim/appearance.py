@@ -1,5 +1,6 @@
 """What differs between envs in how the scene looks: the colours of bodies, and the lights."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -76,6 +77,18 @@ class Appearance:
             with torch.inference_mode(False):
                 self.lights[light] = self.paints.new_zeros(self._world.num_envs, 3, 3)
         return self.lights[light]
+
+    def saved_tensors(self) -> dict[str, Any]:
+        """For snapshots: the live tensors (B, ...), or dicts of them."""
+        return {"paints": self.paints, "lights": self.lights}
+
+    def restore(self, saved: Mapping[str, Any], env_ids: Tensor) -> None:
+        """Write rows of `saved_tensors` back into some envs. Other keys of `saved` are ignored."""
+        paints, lights = saved["paints"], dict(saved.get("lights", {}).items())
+        self.make_room(paints.shape[1])
+        self.paints[env_ids] = torch.nn.functional.pad(paints, (0, 0, 0, self.paints.shape[1] - paints.shape[1]))
+        for name in lights.keys() | self.lights.keys():
+            self.change_of(name)[env_ids] = lights.get(name, 0.0)
 
     def light_changes(self) -> Tensor:
         """(B, L, 3, 3) in the order of `light_names`, with L = 0 if no light was varied."""

@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 from scenes import add_box, add_camera, add_wall, close
 
+from embodichain.lab.gym.task_files import load_task
 from embodichain.lab.sim.sensors import CameraCfg, StereoCameraCfg
-from embodichain.utils.config_files import read_config
+from embodichain.utils.config_files import overlay, read_config
 
 CAMERA_INFO = """\
 image_width: 160
@@ -108,6 +109,8 @@ def test_a_ros_calibration_beside_a_config_gives_that_camera(make_sim, tmp_path,
         ("image_width", "w", "image_width"),
         ("110., 0.,", "110.,", "nine numbers"),
         ("160", "-1", "width"),
+        ("camera_name", "binning_x: -2\nname", "binning_x"),
+        ("camera_name", "roi: {x_offset: 100, width: 100}\nname", "must fit"),
     ],
 )
 def test_a_bad_calibration_is_named(tmp_path, old, new, message):
@@ -143,3 +146,72 @@ def test_stereo_has_holes_just_where_the_right_eye_cannot_see(make_sim):
     floor.look_at((0, 0, 0.5), (3, 1, 0))
     seen = floor.get_data(clean=True)["depth"][0, :, 40:] > 0
     assert sloped.num_envs == 1 and seen.sum() > 5000 and floor.get_data()["depth"][0, :, 40:][seen].all()
+
+
+@pytest.mark.parametrize(
+    ("more", "size", "matrix"),
+    [
+        ("binning_x: 0\nbinning_y: 1\nroi: {x_offset: 0, y_offset: 0, width: 0, height: 0}", (160, 120), None),
+        ("binning_x: 2\nbinning_y: 4", (80, 30), [[55, 0, 39.1], [0, 28, 15.35], [0, 0, 1]]),
+        (
+            "binning_x: 2\nroi: {x_offset: 20, y_offset: 10, width: 101, height: 90, do_rectify: false}",
+            (50, 90),
+            [[55, 0, 29.1], [0, 112, 51.4], [0, 0, 1]],
+        ),
+    ],
+)
+def test_binning_and_a_region_of_interest_give_the_camera_that_ros_gives(make_sim, tmp_path, more, size, matrix):
+    (tmp_path / "left.yaml").write_text(CAMERA_INFO + more)
+    camera = make_sim().add_sensor(CameraCfg(camera_info=tmp_path / "left.yaml"))
+    assert camera.get_data()["depth"].shape == (1, *size[::-1])
+    close(camera.get_opencv_calibration()[0][0], matrix or [[110, 0, 78.2], [0, 112, 61.4], [0, 0, 1]], 1e-4)
+
+
+@pytest.mark.parametrize(("text", "last"), [(CAMERA_INFO, "-2e-3, 0."), (TOPIC_ECHO, "0.002")])
+def test_coefficients_may_be_padded_with_zeros_and_with_nothing_else(make_sim, tmp_path, text, last):
+    sim, images = make_sim(), []
+    add_wall(sim, 0.2)
+    for padding in ("", ", 0" * 9):
+        (tmp_path / "left.yaml").write_text(text.replace(last, last + padding))
+        images.append(sim.add_sensor(CameraCfg(camera_info=tmp_path / "left.yaml", enable_position=True)).get_data())
+    assert (images[0] == images[1]).all()
+    (tmp_path / "left.yaml").write_text(text.replace(last, last + ", 0" * 8 + ", 0.1"))
+    with pytest.raises(ValueError, match=r"left.yaml.*only zeros"):
+        CameraCfg(camera_info=tmp_path / "left.yaml")
+
+
+def assigned(cfg, **fields):
+    for name, value in fields.items():
+        setattr(cfg, name, value)
+    return cfg
+
+
+CHANGES = [lambda cfg, **fields: overlay(cfg, fields), CameraCfg.replace, assigned]
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_new_size_shows_the_same_view(make_sim, change):
+    sim = make_sim(ground=False)
+    add_wall(sim, 1)
+    lenses = {"intrinsics": (40, 44, 30, 20), "intrinsics_right": (50, 50, 33, 25)}
+    cfg = StereoCameraCfg(width=64, height=48, enable_position=True, **lenses)
+    small, large = (sim.add_sensor(x).get_data() for x in (cfg, change(cfg.copy(), width=192, height=240)))
+    for key in ("position", "position_right"):
+        close(large[key][:, 2::5, 1::3], small[key])
+    assert change(cfg, width=32, height=24, intrinsics=(9, 9, 16, 12)).get_intrinsics() == (9, 9, 16, 12)
+
+
+@pytest.mark.parametrize("change", [*CHANGES, lambda cfg, **fields: CameraCfg(**fields)])
+def test_a_size_beside_a_calibration_shows_its_view(tmp_path, change):
+    (path := tmp_path / "left.yaml").write_text(CAMERA_INFO)
+    for size, scale in (({}, 1), ({"width": 640, "height": 480}, 4), ({"width": 80, "height": 60}, 0.5)):
+        cfg = change(CameraCfg(width=32, height=32, intrinsics=(9, 9, 16, 16)), camera_info=path, **size).copy()
+        assert (cfg.width, cfg.height) == (160 * scale, 120 * scale) and cfg.distortion.coefficients[0] == -0.28
+        close(cfg.get_intrinsics(), np.array([110, 112, 78.7, 61.9]) * scale)
+    assert CameraCfg(camera_info=path, width=40).height == 30 and CameraCfg(camera_info=path, height=30).width == 40
+
+
+def test_a_task_file_that_resizes_a_camera_keeps_its_view():
+    changes = {"sensor": {"wrist": {"width": 128, "height": 96}}}
+    (camera,) = (x for x in load_task("EmbodiChain/ArmLift-v0", changes).sensor if x.uid == "wrist")
+    assert camera.get_intrinsics() == (80, 60, 64, 48)

@@ -14,8 +14,8 @@ from embodichain.lab.sim.render import IMAGE_LAYOUT, Views, check_drawable
 from embodichain.lab.sim.render.distortion import LENS_MODELS
 from embodichain.lab.sim.sensors.attachment import resolve_parent_nodes
 from embodichain.lab.sim.sensors.base import BaseSensor, register_sensor
+from embodichain.lab.sim.sensors.camera.calibration import checked_intrinsics, intrinsic_matrices
 from embodichain.lab.sim.sensors.camera.cfg import CameraCfg
-from embodichain.lab.sim.sensors.camera.intrinsics import checked_intrinsics, intrinsic_matrices
 from embodichain.lab.sim.sensors.mount import Mount
 from embodichain.utils.memory import check_fits, large_zeros
 from embodichain.utils.rotations import as_pose_vectors, look_at_pose, pose_to_matrix, swap_camera_axes

@@ -1,7 +1,7 @@
 """Configs of cameras. OpenGL axes look along -Z with +Y up; optical axes look along +Z with +Y down."""
 
 import enum
-from typing import Literal
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import torch
@@ -9,8 +9,8 @@ from torch import Tensor
 
 from embodichain.lab.sim.scene.part import configured_pose
 from embodichain.lab.sim.sensors.base import SensorCfg
-from embodichain.lab.sim.sensors.camera.camera_info import read_camera_info
-from embodichain.utils import Config, ConfigError, configclass
+from embodichain.lab.sim.sensors.camera.calibration import read_camera_info
+from embodichain.utils import MISSING, Config, ConfigError, configclass
 from embodichain.utils.config_files import errors_of
 from embodichain.utils.field_types import Count, FilePath, NonNegative, Positive, Vec3
 from embodichain.utils.rotations import look_at_pose, pose_to_matrix, swap_camera_axes
@@ -37,9 +37,10 @@ class DistortionCfg(Config):
     """In OpenCV's order, and 0 where left out: k1, k2, p1, p2, k3, k4, k5, k6; or for a fisheye k1 to k4."""
 
     def __post_init__(self) -> None:
-        if len(self.coefficients) > (most := 4 if self.model == "fisheye" else 8):
+        if any(self.coefficients[(most := 4 if self.model == "fisheye" else 8) :]):
             raise ConfigError(
-                f"the model {self.model} takes at most {most}, got {len(self.coefficients)}", "coefficients"
+                f"the model {self.model} takes at most {most} and then only zeros, got {self.coefficients}",
+                "coefficients",
             )
 
 
@@ -73,15 +74,19 @@ class CameraCfg(SensorCfg):
         turns_with_parent: bool = True
         """False follows only the parent's position, as a camera that films a robot should."""
 
-    width: Count = 640
-    height: Count = 480
+    _lens_fields: ClassVar[tuple[str, ...]] = ("intrinsics",)
+
+    width: Count = MISSING
+    height: Count = MISSING
+    """640 and 480, or those of `camera_info`. Changing either later rescales the intrinsics, and so keeps the view."""
     near: Positive = 0.005
     far: Positive = 100.0
     intrinsics: Intrinsics | None = None
     """(fx, fy, cx, cy) in pixels. None follows the size: fx = fy = 600 * width / 640, about the centre."""
     distortion: DistortionCfg | None = None
     camera_info: FilePath | None = None
-    """A ROS calibration file. It is read at once, into `width`, `height`, `intrinsics` and `distortion`."""
+    """A ROS calibration file. It is read at once, into whichever of the size, `intrinsics` and `distortion` are not
+    given beside it."""
     extrinsics: ExtrinsicsCfg = ExtrinsicsCfg()
     enable_color: bool = True
     enable_depth: bool = True
@@ -95,15 +100,25 @@ class CameraCfg(SensorCfg):
     """A "record" camera is what an env's `render()` shows, and is no observation."""
 
     def __post_init__(self) -> None:
-        if (path := self.camera_info) is not None:
-            with errors_of(path):
-                for name, value in (read_camera_info(path) | {"camera_info": None}).items():
-                    setattr(self, name, value)
+        if self.camera_info is not None:
+            self._calibrate()
+        self.width = 640 if self.width is MISSING else self.width
+        self.height = 480 if self.height is MISSING else self.height
         if self.near >= self.far:
             raise ConfigError(f"near must be less than far, got {self.near} and {self.far}")
         if not self.get_data_types():
             raise ConfigError("a camera needs at least one image enabled")
         self.initial_pose()
+
+    def replace(self, **kwargs: Any) -> Self:
+        """An independent copy with some fields changed. A new size keeps the view, unless it comes with intrinsics."""
+        changed = super().replace()
+        if kwargs.get("camera_info") is not None:
+            changed.camera_info = kwargs.pop("camera_info")
+            changed._resize(kwargs.pop("width", MISSING), kwargs.pop("height", MISSING))
+        for name in kwargs.keys() & {"width", "height"}:
+            setattr(changed, name, kwargs[name])
+        return Config.replace(changed, **kwargs)
 
     @property
     def is_observed(self) -> bool:
@@ -136,10 +151,65 @@ class CameraCfg(SensorCfg):
         points = mount.eye, mount.target, mount.up or (0, 0, 1)
         return look_at_pose(*torch.tensor(points, dtype=torch.float64)).float()
 
+    def _calibrate(self) -> None:
+        path, size = str(self.camera_info), (self.width, self.height)
+        with errors_of(path):
+            calibrated = CameraCfg(**read_camera_info(path))
+        calibrated._resize(*size)
+        vars(self).update(camera_info=None, width=calibrated.width, height=calibrated.height)
+        self.intrinsics = self.intrinsics or calibrated.intrinsics
+        self.distortion = self.distortion or calibrated.distortion
+
+    def _resize(self, width: int, height: int) -> None:
+        """A side that is MISSING keeps the image's proportions."""
+        aspect = self.width / self.height
+        self.width = self.width if width is MISSING else width
+        self.height = max(round(self.width / aspect), 1) if height is MISSING else height
+        if width is MISSING:
+            self.width = max(round(self.height * aspect), 1)
+
+    def _assigned(self, name: str, old: Any, new: Any) -> None:
+        if name == "camera_info" and new is not None:
+            size = self.width, self.height
+            vars(self).update(width=MISSING, height=MISSING, intrinsics=None, distortion=None)
+            self._calibrate()
+            self._rescale(self._lens_fields[1:], self.width / size[0], self.height / size[1])
+        elif name != "camera_info" and MISSING not in (old, new):
+            self._rescale(self._lens_fields, *((new / old, 1) if name == "width" else (1, new / old)))
+
+    def _rescale(self, fields: tuple[str, ...], across: float, down: float) -> None:
+        for name in fields:
+            if (lens := getattr(self, name)) is not None:
+                setattr(self, name, np.multiply(lens, (across, down, across, down)).tolist())
+
+
+class _Watched:
+    """A field of `CameraCfg` whose later assignments change other fields."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __set__(self, cfg: CameraCfg, value: Any) -> None:
+        fields = vars(cfg)
+        before = dict(fields)
+        fields[self._name] = value
+        try:
+            if self._name in before:
+                cfg._assigned(self._name, before[self._name], value)
+        except Exception:
+            fields.update(before)
+            raise
+
+
+for _name in ("width", "height", "camera_info"):
+    setattr(CameraCfg, _name, _Watched(_name))
+
 
 @configclass(kw_only=True)
 class StereoCameraCfg(CameraCfg):
     """Two eyes. The camera's pose is their midpoint, oriented as the left eye; `intrinsics` are the left eye's."""
+
+    _lens_fields: ClassVar[tuple[str, ...]] = ("intrinsics", "intrinsics_right")
 
     intrinsics_right: Intrinsics | None = None
     """None is the same as the left eye."""
