@@ -16,6 +16,7 @@ from embodichain.lab.sim.shapes import MeshCfg
 
 INERTIAL = '<inertial><mass value="1"/><inertia ixx=".01" iyy=".01" izz=".01" ixy="0" ixz="0" iyz="0"/></inertial>'
 FROM_ABOVE = {"eye": (0, 0, 10), "target": (0, 0, 0), "up": (0, 1, 0)}
+Z_TO_Y = trimesh.transformations.rotation_matrix(-np.pi / 2, (1, 0, 0))
 
 
 def link(name, inside="", inertial=INERTIAL):
@@ -201,7 +202,7 @@ def strongest_channels(robot):
 
 @pytest.mark.parametrize("suffix", ["obj", "glb"])
 def test_a_texture_lies_the_right_way_up(urdf, load, tmp_path, suffix):
-    textured_plate().export(tmp_path / f"plate.{suffix}")
+    textured_plate().apply_transform(Z_TO_Y if suffix == "glb" else np.eye(4)).export(tmp_path / f"plate.{suffix}")
     assert strongest_channels(load(urdf(mesh_link("plate", f"plate.{suffix}")))) == [0, 1, 2]
 
 
@@ -210,7 +211,7 @@ def test_a_second_load_converts_nothing_but_notices_edits(urdf, load, tmp_path, 
     path, texture = urdf(mesh_link("plate", "plate.obj")), next(tmp_path.glob("*.png"))
     load(path)
     with monkeypatch.context() as patched:
-        patched.setitem(sys.modules, "embodichain.lab.sim.scene.importers.mesh_import", None)
+        patched.setitem(sys.modules, "trimesh", None)
         assert strongest_channels(load(path)) == [0, 1, 2]
     Image.new("RGB", (8, 8), "lime").save(texture)
     assert strongest_channels(load(path)) == [1, 1, 1]

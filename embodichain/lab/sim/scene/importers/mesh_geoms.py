@@ -1,6 +1,5 @@
 """Putting the pieces of mesh files into a spec."""
 
-import re
 from pathlib import Path
 from typing import Any
 
@@ -8,18 +7,20 @@ import mujoco
 import numpy as np
 from mujoco import mjtMeshInertia
 
-from embodichain.lab.sim.scene.importers.mesh_files import MESH_SUFFIXES, MeshPiece, read_mesh
+from embodichain.lab.sim.scene.importers.convex_parts import convex_parts, is_flat
+from embodichain.lab.sim.scene.importers.mesh_files import MESH_SUFFIXES, MeshPiece, joined, read_mesh
 
 HIDDEN_GROUP = 3
 
-_THINNEST_HULL = 1e-5  # Metres.
+_MOST_STL_FACES = 200_000  # That MuJoCo reads.
 
 
 class MeshAssets:
     """Each method returns the attributes of the geoms for one file. A file and scale are stored once."""
 
-    def __init__(self, spec: mujoco.MjSpec) -> None:
-        self._spec = spec
+    def __init__(self, spec: mujoco.MjSpec, gltf_up: str = "y", collision: str = "parts") -> None:
+        """`gltf_up` and `collision` are as in `MeshCfg`."""
+        self._spec, self._gltf_up, self._collision = spec, gltf_up, collision
         self._geoms: dict[tuple[Any, ...], list[dict[str, Any]]] = {}
         self._materials: dict[int, str] = {}
         self._pieces: dict[Path, list[MeshPiece]] = {}
@@ -34,12 +35,16 @@ class MeshAssets:
         return self._geoms[key]
 
     def hulls(self, path: Path, scale: np.ndarray) -> list[dict[str, Any]]:
-        """One convex geom; or one for each object of an OBJ file, as tools for convex decomposition write them."""
+        """A convex geom for each part of the file."""
         if (key := ("hull", path, *scale)) not in self._geoms:
-            pieces = self._read(path)
-            if path.suffix.lower() != ".obj" or any(_is_flat(piece.vertices * scale) for piece in pieces):
-                pieces = [joined(pieces)]
-            if _is_flat(pieces[0].vertices * scale):
+            if self._collision == "parts":
+                pieces = read_mesh(path, self._gltf_up, convex_parts)
+            else:
+                pieces = self._read(path)
+                # Tools for convex decomposition write each hull as an object of an OBJ file.
+                if path.suffix.lower() != ".obj" or any(is_flat(piece.vertices) for piece in pieces):
+                    pieces = [joined(pieces)]
+            if is_flat(joined(pieces).vertices * scale):
                 raise ValueError(f"the mesh {path} is flat, so it has no volume to collide with")
             plain = [MeshPiece(piece.vertices, piece.faces) for piece in pieces]
             self._geoms[key] = [self._mesh(piece, scale, mjtMeshInertia.mjMESH_INERTIA_CONVEX) for piece in plain]
@@ -47,7 +52,7 @@ class MeshAssets:
 
     def _read(self, path: Path) -> list[MeshPiece]:
         if path not in self._pieces:
-            self._pieces[path] = read_mesh(path)
+            self._pieces[path] = read_mesh(path, self._gltf_up)
         return self._pieces[path]
 
     def _mesh(self, piece: MeshPiece, scale: np.ndarray, inertia: Any) -> dict[str, Any]:
@@ -72,29 +77,23 @@ def add_textured_material(spec: mujoco.MjSpec, pixels: np.ndarray, rgba: Any = (
     return name
 
 
-def joined(pieces: list[MeshPiece]) -> MeshPiece:
-    """The pieces as one, which keeps texture coordinates only if there was just one."""
-    if len(pieces) == 1:
-        return pieces[0]
-    firsts = np.cumsum([0] + [len(piece.vertices) for piece in pieces])
-    faces = [piece.faces + first for piece, first in zip(pieces, firsts, strict=False)]
-    return MeshPiece(np.concatenate([piece.vertices for piece in pieces]), np.concatenate(faces))
-
-
-def convert_foreign_meshes(spec: mujoco.MjSpec) -> None:
-    """Read in those meshes of an MJCF file that MuJoCo has no decoder for."""
+def convert_foreign_meshes(spec: mujoco.MjSpec, gltf_up: str) -> None:
+    """Read in those meshes of an MJCF file that MuJoCo's own decoders would refuse."""
     for mesh in spec.meshes:
         name = Path(mesh.file).name if spec.strippath else mesh.file
         path = Path(spec.modelfiledir, mesh.compiler.meshdir, name)
-        kind = path.suffix.lower()
-        if kind in MESH_SUFFIXES and kind != ".obj" and path.is_file() and (kind != ".stl" or _is_text_stl(path)):
+        if path.suffix.lower() in MESH_SUFFIXES and path.is_file() and not _is_read_by_mujoco(path):
+            mesh.name = mesh.name or path.stem
             mesh.file = mesh.content_type = ""
-            _fill(mesh, joined(read_mesh(path)))
+            _fill(mesh, joined(read_mesh(path, gltf_up)))
 
 
-def _is_text_stl(path: Path) -> bool:
+def _is_read_by_mujoco(path: Path) -> bool:
+    if path.suffix.lower() != ".stl":
+        return path.suffix.lower() == ".obj"
     with path.open("rb") as file:
-        return re.match(rb"\s*solid[^\n]*\s*facet\s", file.read(1000), re.IGNORECASE) is not None
+        faces = int.from_bytes(file.read(84)[80:], "little")  # In a text STL these are letters, and so are many.
+    return faces <= _MOST_STL_FACES
 
 
 def _fill(mesh: mujoco.MjsMesh, piece: MeshPiece) -> None:
@@ -102,7 +101,3 @@ def _fill(mesh: mujoco.MjsMesh, piece: MeshPiece) -> None:
     mesh.uservert, mesh.userface = np.concatenate([piece.vertices, *padding]).ravel(), piece.faces.ravel()
     if piece.uvs is not None:
         mesh.usertexcoord, mesh.userfacetexcoord = piece.uvs.ravel(), np.arange(len(piece.uvs))
-
-
-def _is_flat(points: np.ndarray) -> bool:
-    return bool(np.linalg.eigvalsh(np.cov(points.T))[0] < _THINNEST_HULL**2)

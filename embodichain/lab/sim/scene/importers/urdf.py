@@ -18,20 +18,21 @@ from embodichain.utils.names import lookup
 _HINGE, _SLIDE = mjtJoint.mjJNT_HINGE, mjtJoint.mjJNT_SLIDE
 _JOINTS = {"revolute": _HINGE, "continuous": _HINGE, "prismatic": _SLIDE, "spherical": mjtJoint.mjJNT_BALL}
 _PRIMITIVES = {"sphere": mjtGeom.mjGEOM_SPHERE, "cylinder": mjtGeom.mjGEOM_CYLINDER, "capsule": mjtGeom.mjGEOM_CAPSULE}
-_MIMIC_STIFFNESS = {"solref": (0.005, 1), "solimp": (0.99, 0.999, 0.001, 0.5, 2)}
+_STIFF_SOLREF, _STIFF_SOLIMP = (0.005, 1), (0.99, 0.999, 0.001, 0.5, 2)
+_FRICTION_TAGS = ("lateral_friction", "spinning_friction", "rolling_friction")  # PyBullet's, in MuJoCo's order.
 
 
-def urdf_spec(robot: Element, path: Path) -> mujoco.MjSpec:
-    """`robot` is the root element of the file at `path`."""
-    return _Builder(robot, path).spec
+def urdf_spec(robot: Element, path: Path, gltf_up: str, collision: str) -> mujoco.MjSpec:
+    """`robot` is the root element of the file at `path`. `gltf_up` and `collision` are as in `MeshCfg`."""
+    return _Builder(robot, path, gltf_up, collision).spec
 
 
 class _Builder:
-    def __init__(self, robot: Element, path: Path) -> None:
+    def __init__(self, robot: Element, path: Path, gltf_up: str, collision: str) -> None:
         settings = [x for x in robot.findall("mujoco/*") if x.tag in ("compiler", "option", "size")]
         self.spec = mujoco.MjSpec.from_string(f"<mujoco>{''.join(tostring(x, 'unicode') for x in settings)}</mujoco>")
         self.spec.compiler.degree = False
-        self._path, self._meshes = path, MeshAssets(self.spec)
+        self._path, self._meshes = path, MeshAssets(self.spec, gltf_up, collision)
         self._links, self._joints = _by_name(robot, "link"), _by_name(robot, "joint")
         self._materials = {x.get("name"): x for x in reversed(robot.findall(".//material")) if len(x)}
         self._textures: dict[str, str] = {}
@@ -45,15 +46,38 @@ class _Builder:
                 raise ValueError(f"the link {child!r} is the child of both {parents[child]!r} and {name!r}")
         if len(roots := [name for name in self._links if name not in parents]) != 1:
             raise ValueError(f"a URDF needs one link that is no joint's child, and this has {roots or 'none'}")
-        root = roots[0]
-        is_world = root == "world" or any(joint.get("type") == "floating" for joint, _ in self._children[root])
         self._unbuilt = set(self._links)
-        self._add_link(root, self.spec.worldbody if is_world else self.spec.worldbody.add_body(name=root))
+        self._add_trees(roots[0])
         if self._unbuilt:
             raise ValueError(f"the links {sorted(self._unbuilt)} form a loop")
         for name, joint in self._joints.items():
             if (mimic := joint.find("mimic")) is not None and joint.get("type") != "fixed":
                 self._add_mimic(name, mimic)
+
+    def _add_trees(self, root: str) -> None:
+        """MuJoCo frees only top-level bodies, so each floating joint starts a tree, where its link is at rest."""
+        trees: list[tuple[str, Element | None, dict[str, np.ndarray]]] = [(root, None, {})]
+        poses = [(root, {"pos": np.zeros(3), "quat": np.array([1.0, 0, 0, 0])})]
+        for link, pose in poses:  # The list grows as it is read.
+            for joint, child in self._children[link]:
+                origin, own = _origin(joint), {"pos": np.zeros(3), "quat": np.zeros(4)}
+                mujoco.mju_mulPose(*own.values(), *pose.values(), *origin.values())
+                poses.append((child, own))
+                if joint.get("type") == "floating":
+                    trees.append((child, joint, own))
+        is_world = root == "world" or (len(trees) > 1 and not self._attached_children(root))
+        # Bare frames, such as "map" and "odom", come last, or they would be taken for the robot's root.
+        for link, floating, pose in sorted(trees, key=lambda tree: self._is_bare(tree[0])):
+            body = self.spec.worldbody if link == root and is_world else self.spec.worldbody.add_body(name=link, **pose)
+            if floating is not None:
+                body.add_joint(name=floating.get("name"), type=mjtJoint.mjJNT_FREE, **_dynamics(floating))
+            self._add_link(link, body)
+
+    def _attached_children(self, link: str) -> list[tuple[Element, str]]:
+        return [(joint, child) for joint, child in self._children[link] if joint.get("type") != "floating"]
+
+    def _is_bare(self, link: str) -> bool:
+        return not len(self._links[link]) and all(self._is_bare(child) for _, child in self._attached_children(link))
 
     def _add_link(self, name: str, body: mujoco.MjsBody) -> None:
         link = self._links[name]
@@ -70,19 +94,17 @@ class _Builder:
                     body.add_geom(**own, contype=0, conaffinity=0, density=0, group=1)
             for element in link.findall("collision"):
                 for geom in self._geoms(element, is_visual=False):
-                    body.add_geom(**geom, group=HIDDEN_GROUP if visuals else 0)
+                    body.add_geom(**geom, **_friction(link), group=HIDDEN_GROUP if visuals else 0)
         except ValueError as error:
             raise ValueError(f"in link {name!r}: {error}") from None
-        for joint, child in self._children[name]:
+        for joint, child in self._attached_children(name):
             self._add_joint(joint, child_body := body.add_body(name=child, **_origin(joint)))
             self._add_link(child, child_body)
 
     def _add_joint(self, joint: Element, body: mujoco.MjsBody) -> None:
         name, kind = joint.get("name"), str(joint.get("type"))
         lookup(f"type of joint {name!r}:", kind, dict.fromkeys([*_JOINTS, "fixed", "floating", "planar"]))
-        if kind == "floating":
-            body.add_freejoint(name=name)
-        if kind in ("fixed", "floating"):
+        if kind == "fixed":
             return
         axis = _numbers(joint.find("axis"), "xyz", (1, 0, 0))
         if kind == "planar":
@@ -93,22 +115,29 @@ class _Builder:
                 ("y", _SLIDE, along),
                 ("yaw", _HINGE, axis),
             ):
-                body.add_joint(name=f"{name}_{suffix}", type=own, axis=direction)
+                body.add_joint(name=f"{name}_{suffix}", type=own, axis=direction, **_dynamics(joint))
             return
-        limit, dynamics = joint.find("limit"), joint.find("dynamics")
+        added = body.add_joint(name=name, type=_JOINTS[kind], axis=axis, **_dynamics(joint))
+        if kind != "spherical" and (limit := joint.find("limit")) is not None:
+            self._set_limits(added, limit, has_range=kind != "continuous")
+
+    def _set_limits(self, joint: mujoco.MjsJoint, limit: Element, has_range: bool) -> None:
         lower, upper, effort, velocity = (
-            _numbers(limit, key, (0,))[0] for key in ("lower", "upper", "effort", "velocity")
+            _numbers(limit, key, (0,), may_be_infinite=True)[0] for key in ("lower", "upper", "effort", "velocity")
         )
-        damping, friction = (_numbers(dynamics, key, (0,))[0] for key in ("damping", "friction"))
-        added = body.add_joint(name=name, type=_JOINTS[kind], axis=axis, damping=damping, frictionloss=friction)
-        if kind in ("revolute", "prismatic") and (lower or upper):  # Makers leave both out, or at 0, to mean no limit.
-            if lower > upper:
-                raise ValueError(f"the joint {name!r} has its lower limit {lower} above its upper {upper}")
-            added.limited, added.range = mjtLimited.mjLIMITED_TRUE, (lower, max(upper, lower + 1e-9))
-        if effort > 0 and kind != "spherical":
-            added.actfrclimited, added.actfrcrange = mjtLimited.mjLIMITED_TRUE, (-effort, effort)
-        if velocity > 0 and kind != "spherical":  # MuJoCo's joints have no such field, so drives read it from here.
-            self.spec.add_numeric(name=f"max_velocity:{name}", size=1, data=[velocity])
+        # CAD exporters write four zeros for a joint that was given no limits, and people leave the range out.
+        is_given = lower or upper or ((effort or velocity) and {"lower", "upper"} <= set(limit.attrib))
+        if has_range and lower > upper:  # PyBullet's way to say that there is none.
+            warnings.warn(f"{self._path}: {joint.name!r} has no limits, as its lower is above its upper", stacklevel=2)
+        elif has_range and is_given and np.isfinite([lower, upper]).any():
+            lower, upper = np.clip([lower, upper], -mujoco.mjMAXVAL, mujoco.mjMAXVAL)
+            joint.limited, joint.range = mjtLimited.mjLIMITED_TRUE, (lower, max(upper, lower + 1e-9))
+            if lower == upper:
+                joint.solref_limit, joint.solimp_limit = _STIFF_SOLREF, _STIFF_SOLIMP
+        if 0 < effort < np.inf:
+            joint.actfrclimited, joint.actfrcrange = mjtLimited.mjLIMITED_TRUE, (-effort, effort)
+        if 0 < velocity < np.inf:  # MuJoCo's joints have no such field, so drives read it from here.
+            self.spec.add_numeric(name=f"max_velocity:{joint.name}", size=1, data=[velocity])
 
     def _add_mimic(self, name: str, mimic: Element) -> None:
         movable = {own: x for own, x in self._joints.items() if x.get("type") != "fixed"}
@@ -118,13 +147,16 @@ class _Builder:
             objtype=mujoco.mjtObj.mjOBJ_JOINT,
             name1=name,
             name2=leader,
-            **_MIMIC_STIFFNESS,
+            solref=_STIFF_SOLREF,
+            solimp=_STIFF_SOLIMP,
         )
         equality.data[:5] = (*_numbers(mimic, "offset", (0,)), *_numbers(mimic, "multiplier", (1,)), 0, 0, 0)
 
     def _geoms(self, element: Element, is_visual: bool) -> list[dict[str, Any]]:
         if (shape := element.find("geometry/*")) is None:
-            raise ValueError(f"a <{element.tag}> has no <geometry>")
+            if element.find("geometry") is None:
+                raise ValueError(f"a <{element.tag}> has no <geometry>")
+            return []  # A placeholder.
         lookup("geometry", shape.tag, dict.fromkeys(["box", "mesh", *_PRIMITIVES]))
         if shape.tag == "mesh":
             path, scale = self._resource(str(shape.get("filename"))), _numbers(shape, "scale", (1, 1, 1))
@@ -179,6 +211,22 @@ def _set_inertial(body: mujoco.MjsBody, inertial: Element | None) -> None:
         body.fullinertia = matrix[[0, 1, 2, 0, 0, 1], [0, 1, 2, 1, 2, 2]]
 
 
+def _dynamics(joint: Element) -> dict[str, float]:
+    damping, friction = (_numbers(joint.find("dynamics"), key, (0,))[0] for key in ("damping", "friction"))
+    return {"damping": damping, "frictionloss": friction}
+
+
+def _friction(link: Element) -> dict[str, Any]:
+    """The attributes that a link's <contact> gives its geoms."""
+    sliding, spinning, rolling = (
+        _numbers(link.find(f"contact/{tag}"), "value", (default,))[0]
+        for tag, default in zip(_FRICTION_TAGS, (1, 0, 0), strict=True)
+    )
+    if spinning > 0 or rolling > 0:
+        return {"friction": (sliding, spinning, rolling), "condim": 6 if rolling > 0 else 4}
+    return {"friction": (sliding, 0.005, 0.0001)}  # MuJoCo's defaults, which play no part in three dimensions.
+
+
 def _by_name(robot: Element, tag: str) -> dict[str, Element]:
     named: dict[str, Element] = {}
     for element in robot.findall(tag):
@@ -199,7 +247,9 @@ def _origin(element: Element) -> dict[str, np.ndarray]:
     return {"pos": _numbers(origin, "xyz", (0, 0, 0)), "quat": quat_of_rpy(_numbers(origin, "rpy", (0, 0, 0)))}
 
 
-def _numbers(element: Element | None, key: str, default: tuple[float, ...] | int) -> np.ndarray:
+def _numbers(
+    element: Element | None, key: str, default: tuple[float, ...] | int, may_be_infinite: bool = False
+) -> np.ndarray:
     """An attribute's numbers. For one that must be there, `default` is just how many it has."""
     text = "" if element is None else element.get(key, "")
     if not text.strip() and isinstance(default, tuple):
@@ -211,7 +261,7 @@ def _numbers(element: Element | None, key: str, default: tuple[float, ...] | int
         values = np.zeros(0)
     if len(values) == 1 and key == "scale":
         values = values.repeat(3)
-    if len(values) != count or not np.isfinite(values).all():
+    if len(values) != count or not (~np.isnan(values) if may_be_infinite else np.isfinite(values)).all():
         raise ValueError(
             f'<{getattr(element, "tag", "")} {key}="{text}"> needs {count} finite number{"s" * (count > 1)}'
         )
