@@ -55,3 +55,8 @@ def _counterparts(sensor: ContactSensor, entry: str, tracked_uid: str) -> Tensor
     own = sim.assets[tracked_uid].body_ids.values() if tracked_uid in sim.assets else ()
     welded = (sim.physics_model.body_weldid == 0).nonzero()[0]  # Body 0 stands for the ground.
     return ids_of([int(body) for body in welded if body not in own and (body or sim.cfg.ground)], sim)
+
+
+def substeps_of(sim: SimulationManager, cfg: TaskCfg) -> int:
+    """The substeps in a control step of a populated simulation."""
+    return round(cfg.substeps * (cfg.sim.physics_dt or 0.005) / sim.physics_dt)

@@ -91,6 +91,10 @@ class World:
         backend.step(substeps, self.contacts, sampling)
         self.has_loads[:] = True
 
+    def frames(self) -> tuple[Tensor, Tensor]:
+        """The arena-frame poses (B, F, 7) and velocities (B, F, 6) of the bodies, followed by the sites."""
+        return self.backend.frames()
+
     def watch_loads(self, body: int) -> None:
         """Make `loads` work for a body."""
         if body not in self._load_bodies:
