@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import yaml
 
 from embodichain.lab.gym import TaskCfg
 from embodichain.lab.gym.task_files import from_resolved, to_resolved
 from embodichain.utils.config_files import errors_of, read_config
 from embodichain.utils.files import write_whole
+from embodichain.utils.yaml_text import write_yaml
 
 CHECKPOINT_VERSION = 1
 
@@ -36,8 +36,7 @@ class RunFolder:
 
     def write_config(self, cfg: TaskCfg) -> None:
         """Store the task with every default filled in."""
-        text = yaml.safe_dump(to_resolved(cfg), sort_keys=False, default_flow_style=None, allow_unicode=True, width=120)
-        write_whole(self.config_path, text.encode())
+        write_whole(self.config_path, write_yaml(to_resolved(cfg)).encode())
 
     def checkpoints(self) -> list[Path]:
         """In the order of their env steps."""

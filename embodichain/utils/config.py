@@ -163,7 +163,7 @@ def _checked(cls: Any, name: str, value: Any) -> Any:
 def checked_value(name: str, value: Any, validator: TypeAdapter[Any]) -> Any:
     """`value` converted to the validator's type, or a ConfigError whose path starts at `name`."""
     try:
-        return validator.validate_python((value,))[0]
+        checked = validator.validate_python((value,))[0]
     except ValidationError as error:
         # Of a union's complaints, the most telling is one that got past the check of the type.
         detail = min(error.errors(), key=lambda detail: detail["type"].endswith("_type"))
@@ -172,6 +172,20 @@ def checked_value(name: str, value: Any, validator: TypeAdapter[Any]) -> Any:
         if isinstance(cause, ConfigError):
             raise ConfigError(cause.problem, name, *path, *cause.path) from None
         raise ConfigError(f"{detail['msg']}, got {detail['input']!r}", name, *path) from None
+    _refuse_booleans_as_numbers(value, checked, name)
+    return checked
+
+
+def _refuse_booleans_as_numbers(given: Any, checked: Any, *path: object) -> None:
+    """pydantic would take `weight: false` for 0, and `substeps: true` for 1."""
+    if isinstance(given, bool | np.bool_) and type(checked) in (int, float):
+        raise ConfigError(f"expected a number, got {given}", *path)
+    if isinstance(given, Mapping) and isinstance(checked, dict):
+        for (key, item), own in zip(given.items(), checked.values(), strict=False):
+            _refuse_booleans_as_numbers(item, own, *path, key)
+    elif isinstance(given, list | tuple) and isinstance(checked, list | tuple):
+        for index, (item, own) in enumerate(zip(given, checked, strict=False)):
+            _refuse_booleans_as_numbers(item, own, *path, index)
 
 
 def _copied(value: Any) -> Any:

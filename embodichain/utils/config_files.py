@@ -2,17 +2,16 @@
 
 import json
 import os
-import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from importlib import resources
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from embodichain.utils.config import ConfigError, fields_of, is_config
 from embodichain.utils.names import unknown
+from embodichain.utils.yaml_text import NOTHING, read_yaml
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
 
@@ -23,30 +22,8 @@ _PATH_KEYS = ("fpath", "collision_fpaths", "texture", "camera_info")
 _OURS = "embodichain:"  # Starts a path inside this package's configs.
 
 
-class _Loader(yaml.SafeLoader):
-    """Reads `5e-3` as a number, and refuses a repeated key instead of dropping its first value."""
-
-    def peek(self, index: int = 0) -> str:
-        """A no-break space, as text from a web page has, parts and indents like any other. In a value it is kept."""
-        return " " if (character := super().peek(index)) == "\N{NO-BREAK SPACE}" else character
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = []
-        for key, _ in node.value:
-            if key.value in seen:
-                raise ValueError(f"line {key.start_mark.line + 1} repeats the key {key.value!r}")
-            seen.append(key.value)
-        return super().construct_mapping(node, deep)
-
-
-_Loader.add_implicit_resolver(
-    "tag:yaml.org,2002:float", re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$"), list("-+.0123456789")
-)
-
-
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    keys = [key for key, _ in pairs]
-    if repeated := [key for key in keys if keys.count(key) > 1]:
+    if repeated := [key for key, count in Counter(key for key, _ in pairs).items() if count > 1]:
         raise ValueError(f"the key {repeated[0]!r} is repeated")
     return dict(pairs)
 
@@ -69,14 +46,14 @@ def read_config(source: str | os.PathLike[str]) -> dict[str, Any]:
         if path.suffix.lower() == ".json":
             data = json.loads(path.read_bytes(), object_pairs_hook=_without_repeats)
         else:
-            data, *others = [x for x in yaml.load_all(path.read_bytes(), _Loader) if x is not None] or [None]
-            if others:
-                raise ValueError("it has more than one document")
-    except (yaml.YAMLError, ValueError) as error:
+            data = read_yaml(path.read_bytes())
+        if data is not NOTHING and not isinstance(data, dict | None):
+            raise ValueError(f"expected keys and values at the top level, got {data!r:.60}")
+        return anchored(data, path.absolute().parent) if isinstance(data, dict) else {}
+    except ValueError as error:
         raise ConfigError(f"{source}: {error}") from None
-    if not isinstance(data, dict | None):
-        raise ConfigError(f"{source}: expected keys and values at the top level, got {data!r:.60}")
-    return anchored(data or {}, path.absolute().parent)
+    except RecursionError:
+        raise ConfigError(f"{source}: it is nested too deeply") from None
 
 
 def read_assignments(assignments: Iterable[str]) -> dict[str, Any]:
@@ -87,9 +64,11 @@ def read_assignments(assignments: Iterable[str]) -> dict[str, Any]:
         if not (key and equals and text):
             raise ConfigError(f"expected KEY=VALUE, such as rewards.tilt.weight=-1; got {word!r}")
         try:
-            values[key] = text if key.endswith(".fpath") else yaml.load(text, _Loader)
-        except (yaml.YAMLError, ValueError) as error:
-            raise ConfigError(f"{text!r} is not YAML: {error}", key) from None
+            values[key] = text if key.endswith(".fpath") else read_yaml(text, "params" in key.split("."))
+        except ValueError as error:
+            raise ConfigError(f"{text!r:.80} is not YAML: {error}", key) from None
+        if values[key] is NOTHING:
+            raise ConfigError(f"{text!r} gives no value; write null to remove one, and put a # in quotes", key)
     return anchored(nested(values), Path.cwd())
 
 
@@ -102,6 +81,8 @@ def nested(values: Mapping[str, Any]) -> dict[str, Any]:
         for parent in parents:
             if not isinstance(branch := branch.setdefault(parent, {}), dict):
                 raise ConfigError(f"{parent} is also given a value of its own", dotted)
+        if leaf in branch:
+            raise ConfigError("a key inside it is also given a value", dotted)
         branch[leaf] = value
     return tree
 

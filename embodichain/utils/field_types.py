@@ -46,7 +46,7 @@ def _path_text(value: Any) -> Any:
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
-Count = Annotated[int, Field(gt=0)]
+Count = Annotated[int, Field(gt=0, lt=2**63)]
 Vec3 = tuple[float, float, float]
 Quat = Annotated[tuple[float, float, float, float], AfterValidator(_not_zero)]
 Range = Annotated[tuple[float, float], AfterValidator(_ordered)]

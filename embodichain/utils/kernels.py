@@ -13,7 +13,7 @@ import torch
 import warp as wp
 from torch import Tensor
 
-from embodichain.utils.caches import replace_read_only_cache
+from embodichain.utils.files import replace_read_only_cache
 
 replace_read_only_cache()  # Before Numba or Warp looks for it.
 

@@ -16,8 +16,7 @@ from urllib.parse import unquote
 import numpy as np
 from PIL import Image
 
-from embodichain.utils.caches import cache_home
-from embodichain.utils.files import write_whole
+from embodichain.utils.files import cache_home, write_whole
 
 MESH_SUFFIXES = (".stl", ".obj", ".dae", ".glb", ".gltf", ".ply")
 
@@ -62,7 +61,7 @@ def read_mesh(
         if not problems:
             _store(cache, files.digests, pieces)
     if gltf_up == "y" and path.suffix.lower() in _GLTF_SUFFIXES:
-        return [replace(x, vertices=x.vertices[:, [0, 2, 1]] * np.float32([1, -1, 1])) for x in pieces]
+        return [replace(x, vertices=x.vertices[:, [0, 2, 1]] * np.array([1, -1, 1], np.float32)) for x in pieces]
     return pieces
 
 
