@@ -101,6 +101,7 @@ def overlay(defaults: Any, source: ConfigSource) -> Any:
 
     Dicts merge, and None removes a dict's entry. Lists replace, except those in the class's
     `merged_by_uid`. Those in its `keyed_by_uid` also take the form `{uid: changes}`, which merges.
+    A class that must know what was given defines `after_overlay(changes)`.
     """
     with errors_of(source):
         return _merged(defaults, source if isinstance(source, Mapping) else read_config(source))
@@ -152,7 +153,10 @@ def _merged(base: Any, changes: Any) -> Any:
     for name in keyed:
         fields[name], changes[name] = _by_uid(name, fields[name]), _by_uid(name, changes[name])
     merged = _merged_entries(fields, changes)
-    return base.replace(**merged | {name: list(merged[name].values()) for name in keyed})
+    config = base.replace(**merged | {name: list(merged[name].values()) for name in keyed})
+    if hasattr(config, "after_overlay"):
+        config.after_overlay(changes)
+    return config
 
 
 def _check_new_entry(key: str, entry: Mapping[str, Any], siblings: Mapping[str, Any]) -> None:

@@ -85,9 +85,7 @@ def _check_tree(document: yaml.Node, most_values: int) -> None:
             children, seen = [child for _, child in node.value], set()
             for key, _ in node.value:
                 if not isinstance(key, yaml.ScalarNode):
-                    raise ValueError(
-                        f"line {key.start_mark.line + 1} has a key that is no plain word; put it in quotes"
-                    )
+                    raise ValueError(f"line {key.start_mark.line + 1} has brackets in a key; put it in quotes")
                 if key.value in seen:
                     raise ValueError(f"line {key.start_mark.line + 1} repeats the key {key.value!r}")
                 seen.add(key.value)

@@ -197,7 +197,8 @@ def test_o3_a_word_is_no_number_in_a_file_or_on_the_command_line(tmp_path, assig
 def test_o3_numbers_are_decimal_and_words_are_text_until_a_field_wants_a_switch(tmp_path):
     task = laid_over(
         tmp_path,
-        "max_episode_steps: 0100\nsubsteps: 08\ntrain: {max_steps: 2_000_000}\nsim: {ground: off, gravity: [-.5, 1e1, 010.]}"
+        "max_episode_steps: 0100\nsubsteps: 08\ntrain: {max_steps: 2_000_000}"
+        "\nsim: {ground: off, gravity: [-.5, 1e1, 010.]}"
         "\nlight: [{uid: no}, {uid: 2027-01-04}, {uid: 12:30}]\nrobot: {init_qpos: {01: 1, on: 2}}"
         "\nrewards: {mine: {func: 'math:sqrt', params: {switch: off, word: 'off'}}}",
     )

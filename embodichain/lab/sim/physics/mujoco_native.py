@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import os
 import weakref
 from ctypes import POINTER, byref, c_char_p, c_int, c_void_p
 from pathlib import Path
@@ -68,8 +69,9 @@ def _only(name: str, fields: str) -> Any:
 
 
 _ARRAYS = "xpos xquat site_xpos site_xquat subtree_com cvel cacc cfrc_int qfrc_actuator qvel qacc"
+_ARRAYS += " sensordata qpos qfrc_bias qfrc_passive qfrc_constraint"
 DATA = _only("mjData", f"ncon contact warning ctrl {_ARRAYS}")
-CONTACT = _only("mjContact", "dist pos frame surfacevel geom")
+CONTACT = _only("mjContact", "dist pos frame surfacevel geom dim friction solreffriction")
 WARNING = _struct("mjWarningStat")
 
 
@@ -84,7 +86,7 @@ def check_layouts() -> None:
     """Raise unless the layouts above read the same values as MuJoCo's own Python bindings."""
     model = mujoco.MjModel.from_xml_string(
         '<mujoco><worldbody><geom type="plane" size="1 1 1"/><body pos="0.1 0.2 0.09"><freejoint/><site/>'
-        '<geom type="box" size=".1 .1 .1"/></body></worldbody></mujoco>'
+        '<geom type="box" size=".1 .1 .1"/></body></worldbody><sensor><clock/></sensor></mujoco>'
     )
     data = mujoco.MjData(model)
     mujoco.mj_forward(model, data)
@@ -115,7 +117,9 @@ class NativeBatch:
         self._handle = _library.mjb_makeBatch(model._address, size, byref(config), error, len(error))
         if not self._handle:
             raise RuntimeError(f"MuJoCo cannot batch this scene: {error.value.decode()}")
-        weakref.finalize(self, _library.mjb_deleteBatch, self._handle)
+        self._process, self._has_pool = os.getpid(), min(threads, size) > 1
+        # Not at exit, when a daemon thread or an `atexit` handler may still step.
+        weakref.finalize(self, _delete, self._handle, self._process).atexit = False
         if _library.mjb_nthread(self._handle) != min(threads, size):
             raise RuntimeError(f"MuJoCo {mujoco.__version__} has an mjBatchConfig that we do not know")
         self._size = size
@@ -132,12 +136,21 @@ class NativeBatch:
 
     def set_const(self, ids: np.ndarray) -> None:
         """Run mj_setConst on the simulations in `ids`, sorted int32."""
+        self._check_process()
         self._check(_library.mjb_setConst(self._handle, ids.ctypes.data, len(ids)))
 
     def apply(self, callback: int, argument: int, ids: np.ndarray | None = None, save: bool = False) -> None:
         """Run a C function on the simulations in `ids`, sorted int32, or on all of them."""
+        self._check_process()
         selection = (None, 0) if ids is None else (ids.ctypes.data, len(ids))
         self._check(_library.mjb_apply(self._handle, *selection, callback, argument, save))
+
+    def _check_process(self) -> None:
+        if self._has_pool and os.getpid() != self._process:
+            raise RuntimeError(
+                "this simulation was made before the process forked, and its threads stayed in the parent; "
+                "make it in the process that uses it"
+            )
 
     def _check(self, failures: int) -> None:
         if failures:
@@ -145,3 +158,8 @@ class NativeBatch:
             env, message = next(error for error in errors if error[1])
             hint = " (raise SimulationManagerCfg.solver_memory_mb)" if "memory" in message else ""
             raise RuntimeError(f"MuJoCo failed in {failures} envs; in env {env}: {message}{hint}")
+
+
+def _delete(handle: int, process: int) -> None:
+    if os.getpid() == process:  # A forked child would wait for ever for threads that it does not have.
+        _library.mjb_deleteBatch(handle)

@@ -35,6 +35,7 @@ def _places(scheme: str, text: str, urdf: Path, mesh_folder: str) -> Iterator[Pa
     if scheme not in ("package", "model"):
         yield from (urdf.parent / mesh_folder / text, urdf.parent / text, urdf.parent.parent / text)
         return
+    text = text.lstrip("/")  # Some write three slashes.
     package, _, inside = text.partition("/")
     folders = list(Path(os.path.normpath(urdf)).parents)
     yield from (folder / inside for folder in folders if package in (folder.name, _package_name(folder)))

@@ -129,7 +129,7 @@ class _Builder:
         is_given = lower or upper or ((effort or velocity) and {"lower", "upper"} <= set(limit.attrib))
         if has_range and lower > upper:  # PyBullet's way to say that there is none.
             warnings.warn(f"{self._path}: {joint.name!r} has no limits, as its lower is above its upper", stacklevel=2)
-        elif has_range and is_given and np.isfinite([lower, upper]).any():
+        elif has_range and is_given and min(-lower, upper) < mujoco.mjMAXVAL:
             lower, upper = np.clip([lower, upper], -mujoco.mjMAXVAL, mujoco.mjMAXVAL)
             joint.limited, joint.range = mjtLimited.mjLIMITED_TRUE, (lower, max(upper, lower + 1e-9))
             if lower == upper:
