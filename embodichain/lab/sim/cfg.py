@@ -2,6 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
+from mujoco import MjSpec
 from pydantic import BeforeValidator, Field
 
 from embodichain.lab.sim.shapes import ShapeCfg
@@ -10,13 +11,17 @@ from embodichain.utils.field_types import Count, FilePath, Fraction, NonNegative
 
 PerJoint = NonNegative | dict[str, NonNegative] | None
 
+LONGEST_DT = 0.005
+"""The time step of a scene whose files need no shorter one."""
+
 
 @configclass
 class SimulationManagerCfg(Config):
     """The batch, the ground and the solver. An option left at None comes from a robot's file, or is ours."""
 
     num_envs: Count = 1
-    physics_dt: Positive = 0.005
+    physics_dt: Positive | None = 0.005
+    """None is 5 ms, or the shorter time step that a file needs. `sim.physics_dt` has the one in use."""
     device: Annotated[str, BeforeValidator(str)] = "cpu"
     backend: Literal["auto", "mujoco", "warp", "mjx"] = "auto"
     num_threads: Count | None = None
@@ -25,6 +30,17 @@ class SimulationManagerCfg(Config):
     ground: bool = True
     ground_friction: NonNegative | None = None
     """None takes the friction of whatever touches the ground."""
+    contact_preset: Literal["firm", "fast"] = "firm"
+    """What is left open about contacts. "firm" keeps grasps from creeping and objects from passing through tables.
+    "fast" is MuJoCo's own default, which is cheaper and serves legged robots."""
+    contact_softness: Positive | None = None
+    """The time constant in seconds of all contacts, but for those of objects that set their own."""
+    contact_bounce: Fraction | None = None
+    """The share of its speed that a body keeps in a rebound, but for objects that set their own."""
+    density: NonNegative | None = None
+    """Of the fluid around every asset, in kg/m^3. None keeps a file's fluid to that file's bodies."""
+    viscosity: NonNegative | None = None
+    """Of that fluid, in Pa s."""
     integrator: Literal["implicitfast", "implicit", "euler", "discrete"] | None = None
     solver: Literal["newton", "cg", "pgs"] | None = None
     iterations: Count | None = None
@@ -56,7 +72,7 @@ class EntityCfg(Config):
 
 @configclass(kw_only=True)
 class RigidObjectCfg(EntityCfg):
-    """One body. Physics moves a dynamic one; only `set_local_pose` moves a kinematic or a static one."""
+    """One body. Physics moves a dynamic one. You move a kinematic one, which carries what lies on it."""
 
     init_pos: Vec3 = (0.0, 0.0, 0.0)
     init_rot: Vec3 = (0.0, 0.0, 0.0)
@@ -64,6 +80,10 @@ class RigidObjectCfg(EntityCfg):
     mass: Positive = 1.0
     friction: NonNegative | None = None
     """None is 1 for a dynamic object; the others then take the friction of what touches them."""
+    softness: Positive | None = None
+    """The time constant in seconds of its contacts. None, and the least, is two substeps."""
+    bounce: Fraction | None = None
+    """The share of its speed that it, or what hits it, keeps in a rebound."""
     rgba: tuple[Fraction, Fraction, Fraction, Fraction] | None = None
     texture: FilePath | None = None
     """A PNG file."""
@@ -82,26 +102,63 @@ class JointDrivePropertiesCfg(Config):
     damping: PerJoint = None
     max_effort: Positive | dict[str, Positive] | None = None
     """None keeps the limit of the file's joint or actuator."""
+    max_velocity: PerJoint = None
+    """The speed that a drive takes its joint to at most. None keeps a URDF's limit, and 0 is no limit."""
     armature: PerJoint = None
     """None keeps the file's. Where that is 0, a link that is too light for a saturated drive gets just enough."""
     drive_type: Literal["position", "velocity", "effort"] = "position"
 
 
 @configclass(kw_only=True)
+class SiteCfg(Config):
+    """A named frame on a link."""
+
+    link: str = MISSING
+    pos: Vec3 = (0.0, 0.0, 0.0)
+    rot: Vec3 = (0.0, 0.0, 0.0)
+    """Roll, pitch and yaw in degrees, about the link's axes."""
+
+
+@configclass(kw_only=True)
+class AttachmentCfg(Config):
+    """Another file, such as a gripper, with its root welded to a link or a site."""
+
+    fpath: FilePath | MjSpec = MISSING
+    parent: str = MISSING
+    pos: Vec3 = (0.0, 0.0, 0.0)
+    """Of the file's origin, in the parent's frame."""
+    rot: Vec3 = (0.0, 0.0, 0.0)
+    """Roll, pitch and yaw in degrees, about the parent's axes."""
+
+
+@configclass(kw_only=True)
 class ArticulationCfg(EntityCfg):
-    """Jointed bodies from an MJCF or URDF file, or from "menagerie:name". None keeps what the file has."""
+    """A robot and the scene around it, from an MJCF or URDF file, an `MjSpec` or "menagerie:name".
+
+    None keeps what the file has. `init_pos` and `init_rot` place the robot's root, and carry the rest along.
+    """
 
     init_pos: Vec3 | None = None
     init_rot: Vec3 | None = None
-    fpath: FilePath = MISSING
+    fpath: FilePath | MjSpec = MISSING
     fixed_base: bool | None = None
     init_qpos: list[float] | dict[str, float] | None = None
     """A position for each joint, or for those that regular expressions match."""
     joint_drive_props: JointDrivePropertiesCfg | None = None
     gravity_compensation: bool = False
-    """Cancel each link's weight, as the controller of an industrial arm does."""
+    """Have the drives carry the robot's weight, within their effort limits, as an industrial arm's controller does."""
     self_collision: bool = True
-    """False keeps the links from colliding with each other, which is faster."""
+    """False keeps the robot's links from colliding with each other, which is faster."""
+    attachments: dict[str, AttachmentCfg] = {}
+    """By a name, which goes before the names of their links, joints and controls: "name/link"."""
+    sites: dict[str, SiteCfg] = {}
+    """Sites to add, by name."""
+    locked_joints: str | list[str] = []
+    """Names or regular expressions of joints to weld at their starting positions."""
+    mesh_collision: Literal["parts", "hull"] = "parts"
+    """For a URDF's collision meshes, as `MeshCfg.collision`."""
+    gltf_up: Literal["y", "z"] = "y"
+    """As `MeshCfg.gltf_up`."""
 
 
 @configclass(kw_only=True)

@@ -1,6 +1,6 @@
 """The shapes of rigid objects. Lengths are in metres, and round shapes lie along their Z axis."""
 
-from typing import ClassVar
+from typing import ClassVar, Literal
 
 from embodichain.utils import MISSING, Config, configclass
 from embodichain.utils.field_types import FilePath, Positive
@@ -45,8 +45,12 @@ class CylinderCfg(ShapeCfg):
 
 @configclass
 class MeshCfg(ShapeCfg):
-    """An STL, OBJ, DAE or GLB file. It collides as its convex hull, or as the convex parts in `collision_fpaths`."""
+    """An STL, OBJ, DAE or GLB file. It collides as convex hulls: its own, or those of `collision_fpaths`."""
 
     fpath: FilePath = MISSING
     scale: Positive | tuple[Positive, Positive, Positive] = 1.0
     collision_fpaths: list[FilePath] = []
+    collision: Literal["parts", "hull"] = "parts"
+    """Each separate part collides as its own convex hull. "hull" takes one for a file, or for each object of an OBJ."""
+    gltf_up: Literal["y", "z"] = "y"
+    """The axis that is up in glTF and GLB files. The format says Y, and they are turned upright; "z" leaves them."""
