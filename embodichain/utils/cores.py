@@ -1,12 +1,25 @@
-"""Sharing the CPU cores between physics and torch."""
+"""Threads: sharing the CPU cores between physics and torch, and ending cleanly."""
 
+import atexit
+import ctypes
 import math
 import os
+import threading
+import time
+import weakref
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any, TypeVar
 
 import torch
 
+T = TypeVar("T")
+
 _CONTAINER_QUOTA = Path("/sys/fs/cgroup/cpu.max")
+_SECONDS_TO_END = 1.0
+
+_daemons: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
+_in_native_code: set[int] = set()
 
 
 def usable_cores() -> int:
@@ -23,8 +36,45 @@ class SerialTorch:
     """
 
     def __enter__(self) -> None:
+        end_thread_at_exit()
         self._threads = torch.get_num_threads()
         torch.set_num_threads(1)
 
     def __exit__(self, *error: object) -> None:
         torch.set_num_threads(self._threads)
+
+
+def end_thread_at_exit() -> None:
+    """If the caller is a daemon thread, have SystemExit raised in it when the program ends.
+
+    Python would stop it wherever it is, and inside a torch operation that aborts the process.
+    """
+    if (thread := threading.current_thread()).daemon:
+        _daemons.add(thread)
+
+
+def run_before_exit(function: Callable[..., T], *arguments: Any) -> T:
+    """Call native code that the program's end must wait for, since that unloads the libraries which it uses."""
+    end_thread_at_exit()
+    try:
+        _in_native_code.add(threading.get_ident())
+        return function(*arguments)
+    finally:
+        _in_native_code.discard(threading.get_ident())
+
+
+class _AfterExitHandlers:
+    """`atexit` drops its arguments once every handler has run, so a handler can still use a daemon thread."""
+
+    def __del__(self) -> None:
+        def running() -> set[int | None]:
+            return {thread.ident for thread in threading.enumerate() if thread in _daemons} - {threading.get_ident()}
+
+        for ident in running():
+            ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(ident or 0), ctypes.py_object(SystemExit))
+        deadline = time.monotonic() + _SECONDS_TO_END  # A thread that waits for something never sees its exception.
+        while (left := running()) and (time.monotonic() < deadline or left & _in_native_code):
+            time.sleep(0.005)
+
+
+atexit.register(id, _AfterExitHandlers())

@@ -12,6 +12,8 @@ import mujoco
 import numpy as np
 from mujoco.introspect import ast_nodes, structs
 
+from embodichain.utils.cores import run_before_exit
+
 LIBRARY_PATH = str(next(path for path in Path(mujoco.__file__).parent.glob("*mujoco.*") if path.is_file()))
 
 _C_TYPES = {
@@ -136,24 +138,20 @@ class NativeBatch:
 
     def set_const(self, ids: np.ndarray) -> None:
         """Run mj_setConst on the simulations in `ids`, sorted int32."""
-        self._check_process()
-        self._check(_library.mjb_setConst(self._handle, ids.ctypes.data, len(ids)))
+        self._run(_library.mjb_setConst, ids.ctypes.data, len(ids))
 
     def apply(self, callback: int, argument: int, ids: np.ndarray | None = None, save: bool = False) -> None:
         """Run a C function on the simulations in `ids`, sorted int32, or on all of them."""
-        self._check_process()
         selection = (None, 0) if ids is None else (ids.ctypes.data, len(ids))
-        self._check(_library.mjb_apply(self._handle, *selection, callback, argument, save))
+        self._run(_library.mjb_apply, *selection, callback, argument, save)
 
-    def _check_process(self) -> None:
+    def _run(self, function: Any, *arguments: Any) -> None:
         if self._has_pool and os.getpid() != self._process:
             raise RuntimeError(
                 "this simulation was made before the process forked, and its threads stayed in the parent; "
                 "make it in the process that uses it"
             )
-
-    def _check(self, failures: int) -> None:
-        if failures:
+        if failures := run_before_exit(function, self._handle, *arguments):
             errors = ((env, _library.mjb_error(self._handle, env).decode()) for env in range(self._size))
             env, message = next(error for error in errors if error[1])
             hint = " (raise SimulationManagerCfg.solver_memory_mb)" if "memory" in message else ""
