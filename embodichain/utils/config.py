@@ -10,6 +10,7 @@ from types import GenericAlias
 from typing import Any, ClassVar, Self, TypeVar, dataclass_transform, get_origin, get_type_hints, overload
 
 import numpy as np
+from mujoco import MjSpec
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 from pydantic_core import core_schema
 
@@ -189,8 +190,8 @@ def _refuse_booleans_as_numbers(given: Any, checked: Any, *path: object) -> None
 
 
 def _copied(value: Any) -> Any:
-    # Callables are kept as they are: copying a bound method would copy its owner.
-    if value is MISSING or callable(value):
+    # Copying a bound method would copy its owner. A spec is copied by whoever loads it.
+    if value is MISSING or callable(value) or isinstance(value, MjSpec):
         return value
     if is_config(value):
         return value.replace()

@@ -30,18 +30,27 @@ def usable_cores() -> int:
 
 
 class SerialTorch:
-    """Runs torch on one thread for the length of a `with` block.
+    """Runs torch on one thread, in float32 and without autocast, for the length of a `with` block.
 
     After any parallel operation, torch's idle threads spin for milliseconds on the cores that physics needs.
+    The precision that a program chose for its networks must not change what is simulated.
     """
 
     def __enter__(self) -> None:
         end_thread_at_exit()
-        self._threads = torch.get_num_threads()
-        torch.set_num_threads(1)
+        self._threads, self._dtype = torch.get_num_threads(), torch.get_default_dtype()
+        self._autocast = [kind for kind in ("cpu", "cuda") if torch.is_autocast_enabled(kind)]
+        self._set(1, torch.float32, autocast=False)
 
     def __exit__(self, *error: object) -> None:
-        torch.set_num_threads(self._threads)
+        self._set(self._threads, self._dtype, autocast=True)
+
+    def _set(self, threads: int, dtype: torch.dtype, autocast: bool) -> None:
+        torch.set_num_threads(threads)
+        if self._dtype is not torch.float32:
+            torch.set_default_dtype(dtype)
+        for kind in self._autocast:
+            torch.set_autocast_enabled(kind, autocast)
 
 
 def end_thread_at_exit() -> None:

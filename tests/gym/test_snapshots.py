@@ -1,10 +1,13 @@
+import shutil
+
 import gymnasium as gym
 import pytest
 import torch
-from scenes import VELOCITY_TASK, add_ball, add_box, add_touch, close, run, track
+from scenes import QUADRUPED, VELOCITY_TASK, add_ball, add_box, add_touch, close, run, track
 from tensordict import TensorDict
 
-from embodichain.lab.gym import EventCfg, terms
+from embodichain.lab.gym import EventCfg, TaskEnv, terms
+from embodichain.lab.gym.task_files import load_task
 
 EVERYTHING = {
     "max_episode_steps": 9,
@@ -107,7 +110,7 @@ def test_a_snapshot_that_does_not_fit_changes_nothing(make_sim):
     for snapshot, message in (
         (other.get_state(), "another scene.*qpos"),
         (state[:2], "2 rows"),
-        (newer, "version 1, not 2"),
+        (newer, "versions 1 and 2, not 3"),
         ({}, "get_state"),
     ):
         with pytest.raises(ValueError, match=message):
@@ -116,3 +119,65 @@ def test_a_snapshot_that_does_not_fit_changes_nothing(make_sim):
     envs = gym.make_vec(VELOCITY_TASK)
     with pytest.raises(ValueError, match=r"task.* is absent in it"):
         envs.set_state(envs.sim.get_state())
+
+
+def small_task(num_envs=2, **changes):
+    ball = {"uid": "ball", "shape": {"shape_type": "Sphere", "radius": 0.1}, "init_pos": (1, 0, 1)}
+    scene = {"sim": {"num_envs": num_envs}, "terrain": {"levels": 2, "tile_size": 2}, "rigid_object": [ball]}
+    return TaskEnv(load_task("EmbodiChain/QuadrupedRough-v0", scene, changes))
+
+
+@pytest.fixture(scope="module")
+def snapshot():
+    env = small_task()
+    env.reset(seed=0)
+    env.step(torch.ones_like(env.action))
+    return env.get_state([1]), env.step(torch.ones_like(env.action))[0]["policy"][1]
+
+
+@pytest.mark.parametrize(
+    ("changes", "difference"),
+    [
+        ({"terrain": {"seed": 1}}, "terrain .its seed"),
+        ({"sim": {"physics_dt": 0.004}}, "physics_dt is 0.005 in it, and 0.004 here"),
+        ({"robot": {"joint_drive_props": {"damping": 0.7001}}}, "its drives' gains [^;]*$"),
+        ({"sim": {"gravity": (0, 0, -9.8)}}, "its gravity$"),
+        ({"sim": {"tolerance": 1e-9}}, "its option tolerance$"),
+        ({"terrain": {"friction": 0.5}}, "frictions"),
+        ({"robot": {"self_collision": False}}, "collision filters"),
+        ({"rigid_object": {"ball": {"mass": 1.01}}}, "its masses and inertias$"),
+        ({"rigid_object": {"ball": {"shape": {"radius": 0.11}}}}, "collision shapes"),
+        ({"rigid_object": {"ball": {"init_pos": (0, 1, 1)}}}, "initial state"),
+    ],
+)
+def test_o8_a_snapshot_of_another_scene_is_refused_by_its_difference(snapshot, changes, difference):
+    env = small_task(**changes)
+    env.reset(seed=1)
+    before = env.get_state()
+    with pytest.raises(ValueError, match=f"another scene.*{difference}"):
+        env.set_state(snapshot[0])
+    assert (env.get_state() == before).all()
+
+
+def test_o8_a_snapshot_holds_across_what_plays_no_part_in_motion(snapshot, tmp_path):
+    env = small_task(
+        3,
+        sim={"num_threads": 1, "solver_memory_mb": 32},
+        robot={"fpath": shutil.copy(QUADRUPED, tmp_path)},
+        terrain={"rgba": (1, 0, 0, 1)},
+        rigid_object={"ball": {"rgba": (0, 1, 0, 1)}},
+        light=[{"uid": "lamp"}],
+    )
+    env.set_state(snapshot[0])
+    assert (env.step(torch.ones_like(env.action))[0]["policy"] == snapshot[1]).all()
+
+
+@pytest.mark.backends("warp", default=False)
+def test_o8_a_snapshot_moves_between_backends(make_sim):
+    sims = make_sim(backend="mujoco", device="cpu"), make_sim(2)
+    balls = [add_ball(sim, init_pos=(0, 0, 1)) for sim in sims]
+    run(sims[0], 5)
+    sims[1].set_state(sims[0].get_state())
+    for sim in sims:
+        run(sim, 5)
+    close(balls[1].get_local_pose(), balls[0].get_local_pose())

@@ -14,7 +14,7 @@ from embodichain.utils.config import ConfigError
 from embodichain.utils.config_files import ConfigSource, errors_of, overlay, portable_path, read_config
 from embodichain.utils.names import unknown
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 """Of a resolved config, which replaces a task's defaults instead of being laid over them."""
 
 CONFIG_SUFFIXES = (".yaml", ".yml", ".json")
@@ -69,8 +69,8 @@ def to_resolved(cfg: TaskCfg) -> dict[str, Any]:
 
 def from_resolved(data: Mapping[str, Any]) -> TaskCfg:
     """The inverse of `to_resolved`, for data whose paths `read_config` has resolved."""
-    if (version := data.get("format_version")) != FORMAT_VERSION:
-        raise ConfigError(f"this release reads version {FORMAT_VERSION}, not {version!r}", "format_version")
+    if (version := data.get("format_version")) not in (1, FORMAT_VERSION):
+        raise ConfigError(f"this release reads versions 1 and {FORMAT_VERSION}, not {version!r}", "format_version")
 
     def filled(value: Any, *path: Any) -> Any:
         if isinstance(value, dict):
@@ -89,7 +89,27 @@ def from_resolved(data: Mapping[str, Any]) -> TaskCfg:
 
     if ":" in str(data.get("task")):
         _task_of(data["task"])  # Its module may define classes of sensors, actions and commands.
-    return TaskCfg.from_dict(filled({key: value for key, value in data.items() if key != "format_version"}))
+    own = filled({key: value for key, value in data.items() if key != "format_version"})
+    if version == 1:
+        TaskCfg.from_dict(own)  # So that a mistake in it gets its usual message.
+        _upgrade(own)
+    return TaskCfg.from_dict(own)
+
+
+def _upgrade(data: dict[str, Any]) -> None:
+    """Give the settings that version 1 lacks the values under which its runs behave as they did."""
+
+    def pin(section: Any, **values: Any) -> None:
+        if isinstance(section, dict):
+            section.update(values | section)
+
+    pin(data.setdefault("sim", {}), contact_preset="fast")
+    for robot in filter(None, [data.get("robot"), *data.get("articulation", [])]):
+        pin(robot, gltf_up="z", mesh_collision="hull")
+        pin(robot.get("joint_drive_props"), max_velocity=0)
+    for shape in (entry.get("shape", {}) for entry in data.get("rigid_object", [])):
+        if shape.get("shape_type") == "Mesh":
+            pin(shape, gltf_up="z", collision="hull")
 
 
 def _function_of(task: Task) -> Callable[[], TaskCfg]:
