@@ -11,7 +11,7 @@ from filelock import FileLock, Timeout
 from embodichain.lab.gym import TaskCfg
 from embodichain.lab.gym.task_files import from_resolved, load_task, to_resolved
 from embodichain.learn.ranks import Ranks
-from embodichain.learn.run_folder import RunFolder, read_checkpoint
+from embodichain.learn.run_folder import RunFolder
 from embodichain.learn.training import Training
 from embodichain.utils.config_files import ConfigSource, anchored, flattened, nested, overlay
 
@@ -28,8 +28,7 @@ def run_training(task: str | None, changes: list[ConfigSource], out: Path, resum
         def plan() -> tuple[dict[str, Any], dict[str, Any] | None]:
             if is_stored:
                 held.enter_context(_locked(folder))
-                cfg, saved = _resumed(folder, task, changes), folder.checkpoints()
-                return to_resolved(cfg), read_checkpoint(saved[-1]) if saved else None
+                return to_resolved(_resumed(folder, task, changes)), folder.last_checkpoint()
             if task is None:
                 raise ValueError(f"{out} holds no run to resume" if resume else "name a task's id or a config file")
             _check_unused(folder)
@@ -39,6 +38,8 @@ def run_training(task: str | None, changes: list[ConfigSource], out: Path, resum
             if not is_stored:
                 held.enter_context(_locked(folder))
                 _check_unused(folder)
+            if checkpoint is None:
+                folder.mark_unsaved()
             folder.write_config(cfg)
 
         resolved, checkpoint = ranks.from_first(plan)

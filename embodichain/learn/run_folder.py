@@ -26,6 +26,7 @@ class RunFolder:
         self.config_path = self.path / "config.yaml"
         self._progress = self.path / "progress.jsonl"
         self._checkpoints = self.path / "checkpoints"
+        self._unsaved = self.path / ".unsaved"  # Tells a run that has no checkpoint yet from one that lost them.
 
     def read_config(self) -> TaskCfg:
         """The task as it was trained."""
@@ -42,16 +43,45 @@ class RunFolder:
         """In the order of their env steps."""
         return sorted(self._checkpoints.glob("step_" + "[0-9]" * 12 + ".pt"))
 
+    def last_checkpoint(self) -> dict[str, Any] | None:
+        """What to resume from. None if the run was killed before it saved any."""
+        if saved := self.checkpoints():
+            return read_checkpoint(saved[-1])
+        if not self._unsaved.exists() and (rows := self.read_progress()):
+            raise FileNotFoundError(
+                f"the run has trained for {rows[-1]['env_steps']:,} env steps, but there is no checkpoint in "
+                f"{self._checkpoints}. Put them back, or train {self.config_path} again with another --out"
+            )
+        return None
+
+    def mark_unsaved(self) -> None:
+        """Note that the run is at its start, until it writes a checkpoint."""
+        self._unsaved.touch()
+
     def write_checkpoint(self, state: dict[str, Any]) -> None:
         """Store tensors and plain data, which include `env_steps`."""
         self._checkpoints.mkdir(exist_ok=True)
         torch.save({"format_version": CHECKPOINT_VERSION, **state}, buffer := io.BytesIO())
         write_whole(self._checkpoints / f"step_{state['env_steps']:012}.pt", buffer.getvalue())
+        self._unsaved.unlink(missing_ok=True)
 
     def read_progress(self) -> list[dict[str, float]]:
-        """The figures of each iteration. What follows the last line break is a line that a kill cut short."""
+        """The figures of each iteration.
+
+        What follows the last line break is a line that a kill cut short. NUL bytes stand where a power cut lost some.
+        """
         lines = self._progress.read_bytes().split(b"\n")[:-1] if self._progress.exists() else []
-        return [json.loads(line) for line in lines]
+        rows = []
+        for number, line in enumerate(lines, 1):
+            try:
+                row = json.loads(line.rpartition(b"\0")[2])
+            except ValueError:
+                row = None
+            if isinstance(row, dict) and "env_steps" in row:
+                rows.append(row)
+            elif line.strip() and b"\0" not in line:
+                raise ValueError(f"line {number} of {self._progress} is damaged: repair it, or delete it")
+        return rows
 
     def add_progress(self, row: dict[str, float]) -> None:
         """Append one iteration's figures."""

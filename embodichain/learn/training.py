@@ -46,7 +46,7 @@ class Training:
         self._tally = Tally(self.env)
 
     def run(self, folder: RunFolder) -> bool:
-        """Train up to `max_steps`. Returns False if Ctrl-C or SIGTERM on some rank ended it sooner."""
+        """Train up to `max_steps`. Returns False if a signal to some rank ended it sooner."""
         is_first, saved_at = self.ranks.rank == 0, time.monotonic()
         reporting = Report(folder, self.env_steps, self.cfg.max_steps) if is_first else contextlib.nullcontext()
         with reporting as report, _stop_requests() as stop:
@@ -55,10 +55,14 @@ class Training:
                 row = self.iterate()
                 is_last = self.env_steps >= self.cfg.max_steps or self.ranks.summed({"": stop.is_set()})[""] > 0
                 if report is not None:
-                    report.add(row)
-                    if is_last or time.monotonic() - saved_at >= self.cfg.checkpoint_seconds:
-                        folder.write_checkpoint({"env_steps": self.env_steps, **self.ppo.save()})
-                        saved_at = time.monotonic()
+                    is_due = True  # Also if the report fails, as it does once the terminal has closed.
+                    try:
+                        report.add(row)
+                        is_due = is_last or time.monotonic() - saved_at >= self.cfg.checkpoint_seconds
+                    finally:
+                        if is_due:
+                            folder.write_checkpoint(self._state())
+                            saved_at = time.monotonic()
         return self.env_steps >= self.cfg.max_steps
 
     def iterate(self) -> dict[str, float]:
@@ -82,6 +86,9 @@ class Training:
             "time/steps_per_second": steps / (ended - started),
         }
 
+    def _state(self) -> dict[str, Any]:
+        return {"env_steps": self.env_steps, **self.ppo.save()}
+
     def _collect(self) -> None:
         obs = self.adapter.get_observations()
         with torch.inference_mode():
@@ -103,7 +110,7 @@ class Training:
 
 @contextlib.contextmanager
 def _stop_requests() -> Iterator[threading.Event]:
-    """Set by Ctrl-C or SIGTERM, so that the iteration can end and be saved. A second Ctrl-C interrupts it."""
+    """Set by Ctrl-C, SIGTERM or SIGHUP, so that the iteration can end and be saved. A second Ctrl-C interrupts it."""
     stop = threading.Event()
 
     def request(number: int, frame: object) -> None:
@@ -112,7 +119,10 @@ def _stop_requests() -> Iterator[threading.Event]:
             raise KeyboardInterrupt
         stop.set()
 
-    before = {number: signal.signal(number, request) for number in (signal.SIGINT, signal.SIGTERM)}
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # `nohup` ignores it.
+        numbers.append(signal.SIGHUP)
+    before = {number: signal.signal(number, request) for number in numbers}
     try:
         yield stop
     finally:

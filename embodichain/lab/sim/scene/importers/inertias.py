@@ -11,11 +11,14 @@ def repair_inertias(spec: mujoco.MjSpec, frees_root: bool) -> list[str]:
     """Change as little as makes each body possible. Returns the names of those that were changed."""
     repaired = []
     for body in spec.bodies[1:]:
-        if body.explicitinertial and _repair_moments(body, spec.compiler.balanceinertia):
+        if body.explicitinertial and _repair_moments(body, spec.compiler.balanceinertia, may_be_point=True):
             repaired.append(body.name)
     for body in spec.bodies[1:]:
         moves = body.joints or (frees_root and body.parent.name == "world")
         rigid = welded_to(body) if moves else []
+        if not any(link.explicitinertial and link.mass and min(link.inertia) >= mujoco.mjMINVAL for link in rigid):
+            points = [link for link in rigid if link.explicitinertial and link.name not in repaired]
+            repaired += [x.name for x in points if _repair_moments(x, spec.compiler.balanceinertia, may_be_point=False)]
         if rigid and spec.compiler.boundmass <= 0 and all(link.explicitinertial and not link.mass for link in rigid):
             solid = [link for link in rigid if any(geom.contype or geom.conaffinity for geom in link.geoms)]
             for link in solid:  # MuJoCo then fills their collision shapes with water.
@@ -31,7 +34,8 @@ def welded_to(body: mujoco.MjsBody) -> list[mujoco.MjsBody]:
     return [body, *(link for child in body.bodies if not child.joints for link in welded_to(child))]
 
 
-def _repair_moments(body: mujoco.MjsBody, is_balanced_later: bool) -> bool:
+def _repair_moments(body: mujoco.MjsBody, is_balanced_later: bool, may_be_point: bool) -> bool:
+    """A point mass is possible on a link that is fixed, or welded to one that has an inertia."""
     if body.mass < 0:
         raise ValueError(f"the link {body.name!r} has a negative mass")
     moments = np.array(body.inertia)
@@ -41,6 +45,9 @@ def _repair_moments(body: mujoco.MjsBody, is_balanced_later: bool) -> bool:
         body.fullinertia, body.iquat = [np.nan] * 6, quat
     if not body.mass:
         body.inertia = np.zeros(3)
+        return False
+    if may_be_point and moments.min() >= 0 and 2 * moments.max() <= moments.sum():
+        body.inertia = moments
         return False
     least = body.mass * _LEAST_RADIUS**2
     possible = np.where(moments > max(mujoco.mjMINVAL, 1e-6 * least), moments, least)

@@ -5,6 +5,7 @@ import hashlib
 import io
 import json
 import os
+import re
 import warnings
 import zipfile
 from collections.abc import Callable
@@ -105,7 +106,8 @@ def _imported(path: Path, files: Any) -> list[MeshPiece]:
     suffix = path.suffix.lower()
     options: dict[str, Any] = {"split_objects": True} if suffix == ".obj" else {}
     try:
-        scene = trimesh.load_scene(io.BytesIO(path.read_bytes()), suffix[1:], files, process=False, **options)
+        data = _without_broken_materials(path.read_bytes(), files) if suffix == ".dae" else path.read_bytes()
+        scene = trimesh.load_scene(io.BytesIO(data), suffix[1:], files, process=False, **options)
         pieces = []
         textures: dict[int, np.ndarray] = {}
         for matrix, name in map(scene.graph.get, scene.graph.nodes_geometry):
@@ -128,6 +130,22 @@ def _imported(path: Path, files: Any) -> list[MeshPiece]:
     if not pieces:
         raise ValueError(f"the mesh {path} has no triangles: it is empty, cut short, or no {suffix[1:].upper()} file")
     return pieces
+
+
+def _without_broken_materials(dae: bytes, files: _SideFiles) -> bytes:
+    """pycollada would drop, in silence, every object that uses a material which it cannot read."""
+    import collada
+
+    looks = re.sub(rb"<(library_(?:geometries|visual_scenes|nodes))\b[^>]*(?<!/)>.*?</\1>", b"", dae, flags=re.DOTALL)
+    sound = {x.id for x in collada.Collada(io.BytesIO(looks), ignore=[collada.DaeError]).materials}
+
+    def kept(use: re.Match[bytes]) -> bytes:
+        if (target := re.search(rb"target=.#?([^\"']*)", use[0])) is None or (name := target[1].decode()) in sound:
+            return use[0]
+        files.problems[name] = f"its material {name} (it is damaged)"
+        return b""
+
+    return re.sub(rb"<instance_material\b[^>]*?(?:/>|>.*?</instance_material>)", kept, dae, flags=re.DOTALL)
 
 
 def _add_look(piece: MeshPiece, visual: Any, corners: np.ndarray, textures: dict[int, np.ndarray]) -> None:
