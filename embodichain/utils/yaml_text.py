@@ -62,6 +62,10 @@ def read_yaml(text: str | bytes, is_params: bool = False) -> Any:
         return NOTHING
     except RecursionError:
         raise ValueError(f"it is nested more than {_DEEPEST} deep") from None
+    except yaml.MarkedYAMLError as error:
+        marks = [(error.context_mark, error.context), (error.problem_mark, error.problem)]
+        said = ", ".join(f"{what} on line {mark.line + 1}" for mark, what in marks if mark and what)
+        raise ValueError(said + "; indent with spaces, not tabs" * ("'\\t'" in said)) from None
     except (yaml.YAMLError, KeyError) as error:
         raise ValueError(str(error)) from None
 

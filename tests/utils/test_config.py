@@ -137,6 +137,7 @@ def test_yaml_pasted_from_a_web_page_reads_like_typed_yaml(tmp_path):
         ("commands: {velocity: {forward: [1, -1]}}", r"commands.velocity.forward: .*\(low, high\)"),
         ("substeps: 2\nsubsteps: 3", "line 2 repeats the key 'substeps'"),
         ("substeps: [", "line 1"),
+        ("sim:\n\tground: false", "line 2; indent with spaces"),
         ("- 1", "top level"),
     ],
 )
