@@ -79,7 +79,7 @@ class ObstaclesCfg(TileCfg):
     """Blocks at random places, each between half and all of `height`."""
 
     height: Graded = (0.0, 0.1)
-    count: Count = 24
+    count: Annotated[int, Field(gt=0, le=10_000)] = 24
     edge: tuple[Positive, Positive] = (0.4, 1.2)
     """The shortest and the longest side of a block."""
 
