@@ -14,7 +14,8 @@ max_episode_steps: 1000
 
 robot:
   fpath: robots/quadruped.xml
-  joint_drive_props: {stiffness: 30, damping: 0.7}
+  joint_drive_props: &drives {stiffness: 30, damping: 0.7}
+fallback_drives: *drives # Another file gets them too, unless it has position servos or you give it gains.
 
 sensor:
   - uid: film

@@ -62,12 +62,13 @@ def test_imports_point_down():
 
 
 @pytest.mark.parametrize(
-    ("package", "owner"), [("mujoco_warp", "warp_backend"), ("jax", "mjx_backend"), ("numba", "mujoco_callbacks")]
+    ("package", "owners"),
+    [("mujoco_warp", ["warp_backend"]), ("jax", ["mjx_backend"]), ("numba", ["mujoco_callbacks", "kernel_threads"])],
 )
-def test_only_its_backend_knows_an_engine(package, owner):
+def test_only_its_backend_knows_an_engine(package, owners):
     users = {
         name
         for name, path in MODULES.items()
         if package in {x.partition(".")[0] for x in imported(ast.parse(path.read_bytes()))}
     }
-    assert {name for name in users if not name.startswith("bench.")} == {f"lab.sim.physics.{owner}"}
+    assert {name for name in users if not name.startswith("bench.")} == {f"lab.sim.physics.{x}" for x in owners}

@@ -14,7 +14,10 @@ _BOUNCE = 0.04  # Seconds; a shorter flight is a foot that bounces as it lands.
 
 
 def evaluate(policy: Policy, seed: int) -> dict[str, Any]:
-    """Means over the episodes, which have the task's noise and events, and seeds that no training uses."""
+    """Means over the episodes, which have the task's noise and events, and seeds that no training uses.
+
+    The task's own metrics count as they are in each episode's last step.
+    """
     env = policy.env
     if env.max_episode_steps is None:
         raise ValueError("this task has no time limit: give the episodes one with --set max_episode_steps=1000")
@@ -22,16 +25,26 @@ def evaluate(policy: Policy, seed: int) -> dict[str, Any]:
     ended = None
     is_running = torch.ones(env.num_envs, dtype=torch.bool, device=env.device)
     steps, returns, failures = torch.zeros(3, env.num_envs, device=env.device)
-    terms = torch.zeros(len(env.cfg.rewards), device=env.device)
+    at_end = {
+        key: dict.fromkeys(names, 0.0)
+        for key, names in {
+            "log": env.cfg.rewards,
+            "terminations": env.cfg.terminations,
+            "metrics": env.cfg.metrics,
+        }.items()
+    }
     gait = _Gait(env) if _Gait.applies_to(env) else None
     while is_running.any():
         command = env.commands["velocity"].clone() if gait else None
-        obs, reward, masks, sums, _ = env.step_unpacked(policy(obs, ended), policy.inputs.sensors, lean=True)
-        terminated, _, ended, *_ = masks.unbind()
+        obs, reward, terminated, _, info = env.step(policy(obs, ended), sensors=(), final_obs=False)
+        ended = info["_log"]
         steps += is_running
         returns += reward * is_running
         failures += terminated & is_running
-        terms += sums[:, ended & is_running].sum(1)
+        if (is_last := ended & is_running).any():
+            for key, means in at_end.items():
+                for name, values in info[key].items():
+                    means[name] += values[is_last].sum().item() / env.num_envs
         is_running = is_running & ~ended
         if gait and command is not None:
             gait.add(command, is_running)  # An env that ended shows its next episode.
@@ -42,8 +55,10 @@ def evaluate(policy: Policy, seed: int) -> dict[str, Any]:
         "episode_seconds": steps.mean().item() * env.control_dt,
         "fall_rate" if gait else "termination_rate": failures.mean().item(),
     }
-    rewards = dict(zip(env.cfg.rewards, (terms / env.num_envs).tolist(), strict=True))
-    return metrics | (gait.metrics() if gait else {}) | {"rewards": rewards}
+    if "success" in env.cfg.metrics:
+        metrics["success_rate"] = at_end["metrics"]["success"]
+    tables = {"rewards": at_end["log"], "terminations": at_end["terminations"], "metrics": at_end["metrics"]}
+    return metrics | (gait.metrics() if gait else {}) | tables
 
 
 class _Gait:

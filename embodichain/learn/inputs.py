@@ -64,8 +64,11 @@ class NetworkInputs:
     def __call__(self, obs: Any, is_new: Tensor | None = None) -> TensorDict:
         """Where `is_new` (B,) is true, or everywhere without it, the present image stands in for earlier ones.
 
-        `obs` is a TensorDict or a dict. The result shares no memory with its sensors' data.
+        `obs` is a TensorDict or a dict. If it has no sensors' data, they are read now, which saves a copy.
+        The result shares no memory with them.
         """
+        if self.sensors and "sensor" not in obs:
+            obs = {**obs, "sensor": {uid: self._env.sim.get_sensor(uid).get_data(copy=False) for uid in self.sensors}}
         data = {}
         for name, key in self.keys.items():
             if len(key) == 1:

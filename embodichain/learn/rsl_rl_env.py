@@ -1,8 +1,9 @@
 """A task as rsl_rl's `VecEnv`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import torch
 from gymnasium.vector import AutoresetMode
 from tensordict import TensorDict
 from torch import Tensor
@@ -19,20 +20,27 @@ with needs_extra("train"):
 class RslRlEnv(VecEnv):
     """Resets `envs` with `seed`. Its observations are those of `inputs`, as `NetworkInputs` gives them.
 
-    `extras` has `time_outs` and `diverged` (B,); `sums` (terms, B), each reward term's sum over the episode so far;
-    and `log`, with those of the episodes that ended.
+    `extras` has `time_outs` (B,); the step's `diverged`, `terminations` and `metrics`; `sums` (terms, B), each reward
+    term's sum over the episode so far; and `log`, with the sums and the metrics of the episodes that ended.
     """
 
     def __init__(
-        self, envs: Any, inputs: Sequence[str] | None = None, frames: int = 1, seed: int | None = None
+        self,
+        envs: Any,
+        inputs: Sequence[str] | None = None,
+        frames: int = 1,
+        seed: int | None = None,
+        curriculum_state: Mapping[str, Any] | None = None,
     ) -> None:
+        """`curriculum_state` is what `TaskEnv.get_curriculum_state` gave in a run that is to go on."""
         self.env = task_env_of(envs, AutoresetMode.SAME_STEP)
         self.cfg, self.device, self.num_envs = self.env.cfg, self.env.device, self.env.num_envs
         self.num_actions = self.env.action.shape[1]
         self.max_episode_length = self.env.max_episode_steps or 1  # rsl_rl draws starting ages below it.
         self._log_names = [f"Episode_Reward/{name}" for name in self.cfg.rewards]
         self.inputs = NetworkInputs(self.env, inputs, frames)
-        self._obs = self.inputs(self.env.reset(seed=seed)[0])
+        obs = self.env.reset(seed=seed)[0]
+        self._obs = self.inputs(self.env.load_curriculum_state(curriculum_state) if curriculum_state else obs)
 
     @property
     def episode_length_buf(self) -> Tensor:
@@ -46,12 +54,13 @@ class RslRlEnv(VecEnv):
         return self._obs
 
     def step(self, actions: Tensor) -> tuple[TensorDict, Tensor, Tensor, dict[str, Any]]:
-        obs, reward, masks, sums, _ = self.env.step_unpacked(actions, self.inputs.sensors, lean=True)
-        terminated, truncated, ended, _, diverged = masks.unbind()
+        obs, reward, terminated, truncated, info = self.env.step(actions, sensors=(), final_obs=False)
+        ended, extras = info["_log"], {key: info[key] for key in ("diverged", "terminations", "metrics")}
         with SerialTorch():
-            # An env that falls on its last step has no future to bootstrap from.
-            extras: dict[str, Any] = {"time_outs": truncated > terminated, "diverged": diverged, "sums": sums}
+            extras["time_outs"] = truncated > terminated  # An env that falls on its last step has no future.
+            extras["sums"] = torch.stack([*info["log"].values()]) if info["log"] else reward.new_empty(0, len(reward))
             if ended.any():
-                extras["log"] = dict(zip(self._log_names, sums[:, ended].unbind(), strict=True))
+                extras["log"] = dict(zip(self._log_names, extras["sums"][:, ended].unbind(), strict=True))
+                extras["log"] |= {f"Metrics/{name}": x[ended].float() for name, x in info["metrics"].items()}
             self._obs = self.inputs(obs, ended)
         return self._obs, reward, ended, extras

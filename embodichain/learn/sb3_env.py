@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode
 
+from embodichain.lab.gym.adapters import as_numpy
 from embodichain.lab.gym.task_env import task_env_of
 from embodichain.learn.inputs import is_image, observation_keys, sensors_in, value_at
 from embodichain.utils.extras import needs_extra
@@ -19,7 +20,8 @@ class Sb3Env(VecEnv):
     """One name in `inputs` gives a Box. A list of them, or None for all, gives a Dict for "MultiInputPolicy".
 
     Names are groups' or "uid/key". Images are (C, H, W), colour in uint8 RGB; the rest are float32 vectors.
-    An env that ends has `terminal_observation`, `TimeLimit.truncated` and `episode` in its info.
+    An env that ends has `terminal_observation`, `TimeLimit.truncated` and `episode` in its info, and
+    `is_success` if the task has a metric named "success".
     """
 
     def __init__(self, envs: Any, inputs: str | Sequence[str] | None = "policy") -> None:
@@ -47,18 +49,19 @@ class Sb3Env(VecEnv):
         self._actions = actions
 
     def step_wait(self) -> Any:
-        obs, reward, masks, sums, last = self.env.step_unpacked(self._actions, self._sensors)
-        fell, _, done, *_ = masks.numpy(force=True)
+        obs, reward, terminated, _, info = self.env.step(self._actions, sensors=self._sensors)
+        fell, done = terminated.numpy(force=True), info["_log"].numpy(force=True)
         self._ages += 1
         infos: list[dict[str, Any]] = [{} for _ in range(self.num_envs)]  # SB3's wrappers write into each.
         if len(ended := done.nonzero()[0]):
-            final, returns = self._arrays(last, ended), sums.numpy(force=True).sum(0, float)
+            final, metrics = self._arrays(info["final_obs"], ended), as_numpy(info["metrics"])
+            returns = sum(as_numpy(info["log"]).values(), np.zeros(self.num_envs))
             for row, env in enumerate(ended):
                 infos[env] = {
                     "terminal_observation": self._chosen({name: values[row] for name, values in final.items()}),
                     "TimeLimit.truncated": not fell[env],
                     "episode": {"r": float(returns[env]), "l": int(self._ages[env])},
-                }
+                } | ({"is_success": bool(metrics["success"][env])} if "success" in metrics else {})
             self._ages[ended] = 0
         return self._chosen(self._arrays(obs)), reward.numpy(force=True), done, infos
 

@@ -2,11 +2,12 @@
 
 import ctypes
 import functools
+import math
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -46,6 +47,28 @@ def capturing() -> Iterator[None]:
         _IS_CAPTURING.reset(token)
 
 
+class ThreadPool(Protocol):
+    """What `spread_over` needs. `physics.kernel_threads` has one."""
+
+    size: int
+
+    def run(self, calls: np.ndarray) -> None:
+        """Make the C calls (N, 3) at once, each given as the addresses of a function and its two arguments."""
+
+
+_POOL: ContextVar[ThreadPool | None] = ContextVar("pool", default=None)
+
+
+@contextmanager
+def spread_over(pool: ThreadPool) -> Iterator[None]:
+    """On a CPU, divide large launches among a pool's threads, if their kernels have the argument `first_thread`."""
+    token = _POOL.set(pool if pool.size > 1 else None)
+    try:
+        yield
+    finally:
+        _POOL.reset(token)
+
+
 def struct_of(struct: Any, **fields: Any) -> Any:
     """A Warp struct whose arrays may be given as tensors or `Records`, which it keeps alive."""
     filled = struct()
@@ -77,9 +100,13 @@ class Launcher:
 
     On the CPU a kernel is a C function of its bounds and a struct of its arguments. Warp packs that
     struct anew for each launch, which costs more than most of our kernels do, so it is kept here.
+
+    A kernel whose threads write to separate places can use several cores, inside `spread_over`. It takes
+    `first_thread: int`, which the launcher supplies, and adds that to `wp.tid()`.
     """
 
-    def __init__(self, kernel: Any, device: torch.device, **arguments: Any) -> None:
+    def __init__(self, kernel: Any, device: torch.device, *, divides_from: int = 2048, **arguments: Any) -> None:
+        """`divides_from` is the least number of threads that is worth the 0.1 ms that waking other cores takes."""
         self._launch = wp.Launch(kernel, warp_device(device))
         self._device = device
         self._kinds = {arg.label: arg.type for arg in kernel.adj.args}
@@ -89,7 +116,9 @@ class Launcher:
         self._bounds: dict[int, Any] = {}
         self._bound: dict[str, Any] = dict.fromkeys(self._kinds)
         self._layouts: dict[str, tuple[object, Any, Any]] = dict.fromkeys(self._kinds, (None, None, None))
-        self.bind(**arguments)
+        self._divides_from = divides_from if "first_thread" in self._kinds else math.inf
+        self._division: _Division | None = None
+        self.bind(**arguments, **{"first_thread": 0} if "first_thread" in self._kinds else {})
 
     def bind(self, **arguments: Any) -> None:
         """Set some arguments without launching."""
@@ -127,19 +156,14 @@ class Launcher:
             return wp.launch(self._launch.kernel, threads, inputs, device=self._launch.device)
         if self._function is None:
             return self._launch_through_warp(threads)
+        if threads >= self._divides_from and (pool := _POOL.get()):
+            return pool.run(self._divided(threads, min(pool.size, threads)))
         self._function(self._bounds.get(threads) or self._new_bounds(threads), self._packed_pointer)
 
-    def prepared(self, threads: int) -> Callable[[], object]:
-        """A launch with the bound arguments, outside graphs. On the CPU it runs no Python."""
-        if self._function is None:
-            return functools.partial(self, threads)
-        call: Any = functools.partial(self._function, self._new_bounds(threads), self._packed_pointer)
-        call.launcher = self  # It holds the arguments' memory.
-        return call
-
-    def dtype_of(self, name: str) -> torch.dtype:
-        """The torch dtype of an array argument."""
-        return wp.dtype_to_torch(self._kinds[name].dtype)
+    def _divided(self, threads: int, parts: int) -> np.ndarray:
+        if self._division is None or self._division.key != (threads, parts):
+            self._division = _Division(self._launch, self._packed, threads, parts)
+        return self._division.calls()
 
     def _new_bounds(self, threads: int) -> Any:
         self._launch.set_dim(threads)
@@ -165,6 +189,30 @@ class Launcher:
         self._launch.set_param_by_name(name, value)
         setattr(self._packed, name, self._launch.params[1 + list(self._kinds).index(name)])
         self._layouts[name] = None, None, None
+
+
+class _Division:
+    """A launch cut into parts, each with its own bounds and its own copy of the arguments."""
+
+    def __init__(self, launch: Any, packed: ctypes.Structure, threads: int, parts: int) -> None:
+        self.key = threads, parts
+        ends = np.arange(parts + 1) * threads // parts
+        self._bounds = []
+        for size in np.diff(ends).tolist():
+            launch.set_dim(size)
+            self._bounds.append(launch.bounds)
+        self._packed = np.frombuffer(packed, np.int32)
+        self._copies = np.tile(self._packed, (parts, 1))
+        self._firsts, self._column = ends[:-1], type(packed).first_thread.offset // self._packed.itemsize
+        function = ctypes.cast(launch.hooks.forward, ctypes.c_void_p).value
+        rows = zip(self._bounds, self._copies, strict=True)
+        self._calls = np.array([(function, ctypes.addressof(x), copy.ctypes.data) for x, copy in rows], np.intp)
+
+    def calls(self) -> np.ndarray:
+        """For `ThreadPool.run`, with the arguments that are bound now."""
+        self._copies[:] = self._packed
+        self._copies[:, self._column] = self._firsts
+        return self._calls
 
 
 @functools.cache

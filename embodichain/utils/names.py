@@ -13,6 +13,9 @@ T = TypeVar("T")
 
 Patterns = str | Sequence[str]
 
+Names = str | list[str]
+"""`Patterns`, as the type of a config's field or of a term's parameter."""
+
 
 def unknown(kind: str, name: object, valid: Iterable[str]) -> str:
     """The message for a `name` that is not among the `valid` ones."""

@@ -6,21 +6,93 @@ from torch import Tensor
 
 def rotate(quat: Tensor, vector: Tensor) -> Tensor:
     """Vectors (..., 3) turned by unit quaternions (..., 4)."""
-    axis = quat[..., :3]
+    axis, vector = torch.broadcast_tensors(quat[..., :3], vector)
     return vector + 2 * torch.linalg.cross(axis, torch.linalg.cross(axis, vector) + quat[..., 3:] * vector)
+
+
+def rotate_inverse(quat: Tensor, vector: Tensor) -> Tensor:
+    """Vectors (..., 3) in the axes of frames whose orientations are the unit quaternions (..., 4)."""
+    return rotate(quat_inverse(quat), vector)
+
+
+def quat_inverse(quat: Tensor) -> Tensor:
+    """The opposite turns (..., 4) of unit quaternions."""
+    return torch.cat([-quat[..., :3], quat[..., 3:]], -1)
+
+
+def quat_multiply(outer: Tensor, inner: Tensor) -> Tensor:
+    """The turns (..., 4) by `inner` and then by `outer`, both about fixed axes."""
+    outer, inner = torch.broadcast_tensors(outer, inner)
+    a, b, s, t = outer[..., :3], inner[..., :3], outer[..., 3:], inner[..., 3:]
+    return torch.cat([s * b + t * a + torch.linalg.cross(a, b), s * t - (a * b).sum(-1, keepdim=True)], -1)
 
 
 def composed(outer: Tensor, inner: Tensor) -> Tensor:
     """The poses (..., 7) of frames that are at `inner` within frames at `outer`."""
-    a, b, s, t = outer[..., 3:6], inner[..., 3:6], outer[..., 6:], inner[..., 6:]
     position = outer[..., :3] + rotate(outer[..., 3:], inner[..., :3])
-    return torch.cat([position, s * b + t * a + torch.linalg.cross(a, b), s * t - (a * b).sum(-1, keepdim=True)], -1)
+    return torch.cat([position, quat_multiply(outer[..., 3:], inner[..., 3:])], -1)
+
+
+def relative_pose(frame: Tensor, pose: Tensor) -> Tensor:
+    """Poses (..., 7) as seen from frames (..., 7). It undoes `composed`."""
+    back = quat_inverse(frame[..., 3:])
+    return torch.cat([rotate(back, pose[..., :3] - frame[..., :3]), quat_multiply(back, pose[..., 3:])], -1)
 
 
 def quat_of_rotation_vector(vector: Tensor) -> Tensor:
     """Axes times radians (..., 3) as unit quaternions (..., 4)."""
     half = vector.norm(dim=-1, keepdim=True) / 2
     return torch.cat([vector / 2 * torch.sinc(half / torch.pi), half.cos()], -1)
+
+
+def rotation_vector_of_quat(quat: Tensor) -> Tensor:
+    """Unit quaternions (..., 4) as axes times radians (..., 3), the shorter way round."""
+    axis, cosine = quat[..., :3], quat[..., 3:]
+    half = axis.norm(dim=-1, keepdim=True).atan2(cosine.abs())
+    return axis * (2 / torch.sinc(half / torch.pi)).copysign(cosine)
+
+
+def rotation_error(goal: Tensor, quat: Tensor) -> Tensor:
+    """The rotation vectors (..., 3), in the outer frame's axes, that turn orientations `quat` into `goal` (..., 4)."""
+    return rotation_vector_of_quat(quat_multiply(goal, quat_inverse(quat)))
+
+
+def angle_between(first: Tensor, second: Tensor) -> Tensor:
+    """The radians (...), from 0 to pi, between orientations (..., 4)."""
+    return rotation_error(first, second).norm(dim=-1)
+
+
+def pose_error(goal: Tensor, pose: Tensor) -> Tensor:
+    """The shifts and then the rotation vectors (..., 6), in the outer frame's axes, from `pose` to `goal` (..., 7)."""
+    return torch.cat([goal[..., :3] - pose[..., :3], rotation_error(goal[..., 3:], pose[..., 3:])], -1)
+
+
+def slerp(start: Tensor, end: Tensor, share: Tensor | float) -> Tensor:
+    """The orientations (..., 4) that lie a `share` (...) of the shortest turn from `start` to `end`."""
+    turn = rotation_error(end, start) * (share[..., None] if isinstance(share, Tensor) else share)
+    return quat_multiply(quat_of_rotation_vector(turn), start)
+
+
+def wrap_angle(radians: Tensor) -> Tensor:
+    """The same angles, from -pi to pi."""
+    return (radians + torch.pi) % (2 * torch.pi) - torch.pi
+
+
+def yaw_of(quat: Tensor) -> Tensor:
+    """The headings (...) of orientations (..., 4): the radians about Z from the outer frame's X to their own."""
+    x, y, z, w = quat.unbind(-1)
+    return torch.atan2(2 * (w * z + x * y), 1 - 2 * (y * y + z * z))
+
+
+def quat_of_yaw(radians: Tensor) -> Tensor:
+    """Turns (...) about Z as unit quaternions (..., 4)."""
+    half, zero = radians / 2, torch.zeros_like(radians)
+    return torch.stack([zero, zero, half.sin(), half.cos()], -1)
+
+
+def yaw_frame(pose: Tensor) -> Tensor:
+    """Level poses (..., 7) with the positions and the headings of `pose`."""
+    return torch.cat([pose[..., :3], quat_of_yaw(yaw_of(pose[..., 3:]))], -1)
 
 
 def quat_to_matrix(quat: Tensor) -> Tensor:

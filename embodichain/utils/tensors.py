@@ -27,11 +27,24 @@ def upload(values: Any, device: torch.device, dtype: torch.dtype | None = None) 
     return tensor if tensor.dtype is dtype and device == _HOST else tensor.to(device, dtype, non_blocking=True)
 
 
+class CheckedIds(Tensor):
+    """Ids (N,) int64 that come with a copy on the host, so that they are never checked again or read back from a GPU.
+
+    What is computed from them is a plain tensor.
+    """
+
+    host: np.ndarray
+    limit: int
+    """The number of rows that they were checked against."""
+
+    __torch_function__ = torch.nn.Parameter.__torch_function__
+
+
 def known_ids(ids: np.ndarray, size: int, device: torch.device) -> Tensor:
-    """Trusted int64 ids into `size` rows, as a tensor that remembers them: it is never checked or read back."""
-    tensor: Any = torch.from_numpy(ids).to(device, non_blocking=True)
-    tensor.known = ids, size
-    return tensor
+    """Trusted int64 ids into `size` rows, as `CheckedIds`."""
+    checked = torch.from_numpy(ids).to(device, non_blocking=True).as_subclass(CheckedIds)
+    checked.host, checked.limit = ids, size
+    return checked
 
 
 def all_ids(size: int, device: torch.device) -> Tensor:
@@ -43,7 +56,7 @@ def host_rows(index: Index) -> Any:
     """An index for numpy arrays."""
     if isinstance(index, slice):
         return index
-    return index.known[0] if hasattr(index, "known") else index.numpy(force=True)
+    return index.host if isinstance(index, CheckedIds) else index.numpy(force=True)
 
 
 @contextmanager
@@ -71,7 +84,7 @@ def checked_ids(ids: Ids | slice, size: int, device: torch.device, name: str = "
     """`ids` as an index into `size` rows, in the caller's order."""
     if ids is None or isinstance(ids, slice):
         return ids or ALL
-    if isinstance(ids, Tensor) and getattr(ids, "known", (None, None))[1] == size and ids.device == device:
+    if isinstance(ids, CheckedIds) and ids.limit == size and ids.device == device:
         return ids
     if isinstance(ids, Tensor) and ids.dtype is torch.uint8:
         raise ValueError(f"{name} of uint8 could be ids or a mask: pass .long() or .bool()")

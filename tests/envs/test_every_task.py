@@ -15,7 +15,7 @@ from gymnasium.wrappers import vector as wrappers
 
 import embodichain
 from embodichain.lab.gym import to_numpy
-from embodichain.lab.gym.numpy_view import as_numpy
+from embodichain.lab.gym.adapters import as_numpy
 
 TASKS = [task for task in embodichain.registered_ids() if task.startswith("EmbodiChain/")]
 

@@ -2,19 +2,22 @@
 
 from embodichain.lab.gym import terms
 from embodichain.lab.gym.actions import (
+    Action,
     ActionCfg,
     EndEffectorDeltaActionCfg,
     JointPositionActionCfg,
     JointTorqueActionCfg,
 )
+from embodichain.lab.gym.adapters import to_numpy
 from embodichain.lab.gym.cfg import EventCfg, HistoryCfg, ObservationGroupCfg, RewardCfg, TaskCfg, TermCfg
-from embodichain.lab.gym.commands import CommandCfg, VelocityCommandCfg
-from embodichain.lab.gym.numpy_view import to_numpy
+from embodichain.lab.gym.commands import Command, CommandCfg, VelocityCommandCfg
 from embodichain.lab.gym.task_env import TaskEnv
 from embodichain.registry import register_env
 
 __all__ = [
+    "Action",
     "ActionCfg",
+    "Command",
     "CommandCfg",
     "EndEffectorDeltaActionCfg",
     "EventCfg",

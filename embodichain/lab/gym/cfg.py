@@ -1,11 +1,19 @@
 """The description of a task."""
 
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from embodichain.lab.gym.actions import ActionCfg
 from embodichain.lab.gym.commands import CommandCfg
 from embodichain.lab.gym.train_cfg import TrainCfg
-from embodichain.lab.sim.cfg import ArticulationCfg, LightCfg, RigidObjectCfg, RobotCfg, SimulationManagerCfg
+from embodichain.lab.sim.cfg import (
+    ArticulationCfg,
+    JointDrivePropertiesCfg,
+    LightCfg,
+    RigidObjectCfg,
+    RobotCfg,
+    SimulationManagerCfg,
+)
 from embodichain.lab.sim.sensors import SensorCfg
 from embodichain.lab.sim.terrain_cfg import TerrainCfg
 from embodichain.utils import MISSING, Config, configclass
@@ -16,7 +24,8 @@ from embodichain.utils.field_types import Count, Function, NonNegative, Period
 class TermCfg(Config):
     """`func(env, **params)`, or a class with that `__call__` and a `reset(env_ids)` if it has state.
 
-    A class's constructor is given `env` and those of `params` that it names.
+    A class's constructor is given `env` and those of `params` that it names. Only the `params` that
+    `__call__` names can change while the env runs.
     """
 
     func: Function = MISSING
@@ -84,6 +93,11 @@ class TaskCfg(Config):
     substeps: Count = 4
     max_episode_steps: Count | None = 1000
     robot: RobotCfg | None = None
+    fallback_drives: JointDrivePropertiesCfg | None = None
+    """The drives of the task's own robot. While `robot` has just these, a file with position servos keeps its own.
+
+    A config that gives the robot gains sets this to None.
+    """
     terrain: TerrainCfg | None = None
     articulation: list[ArticulationCfg] = []
     rigid_object: list[RigidObjectCfg] = []
@@ -97,10 +111,20 @@ class TaskCfg(Config):
     observations: dict[str, ObservationGroupCfg] = {}
     rewards: dict[str, RewardCfg] = {}
     terminations: dict[str, TermCfg] = {}
+    metrics: dict[str, TermCfg] = {}
+    """Terms (B,) that are reported in `info["metrics"]` and logged. One named "success" is scored by `eval`."""
     events: dict[str, EventCfg] = {}
     curriculum: dict[str, TermCfg] = {}
-    """Terms `func(env, env_ids, **params)` that see envs as their episodes end."""
+    """Terms `func(env, env_ids, **params)` that see envs as their episodes end. Training logs what they return."""
     train: TrainCfg = TrainCfg()
+
+    def after_overlay(self, changes: Mapping[str, Any]) -> None:
+        """Note which drives were chosen for the robot, and which only came with the task."""
+        robot = changes.get("robot", {})
+        drives = robot.get("joint_drive_props", {}) if isinstance(robot, Mapping) else None
+        gives_gains = not isinstance(drives, Mapping) or drives.keys() & {"stiffness", "damping", "drive_type"}
+        if gives_gains and "fallback_drives" not in changes:
+            self.fallback_drives = None
 
     @property
     def has_film(self) -> bool:

@@ -1,8 +1,10 @@
 """The vector env: one simulation, stepped under a task's terms."""
 
-import contextlib
-from collections.abc import Collection
-from typing import Any
+import functools
+import warnings
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,36 +14,69 @@ from gymnasium.vector.utils import batch_space
 from tensordict import TensorDict
 from torch import Tensor
 
-from embodichain.lab.gym.action_delay import ActionDelay
-from embodichain.lab.gym.action_intake import ActionIntake
+from embodichain.lab.gym import task_state
 from embodichain.lab.gym.cfg import TaskCfg
-from embodichain.lab.gym.episode_ends import ENDED, FAULTS, FIRST_TIMER, NEWLY_OVER, WAITED, Terminations
-from embodichain.lab.gym.events import Events
-from embodichain.lab.gym.frames import Frames
-from embodichain.lab.gym.observations import Observations
-from embodichain.lab.gym.reset_arguments import Seeds, seed_list, selected_envs
-from embodichain.lab.gym.reward_sums import Rewards
+from embodichain.lab.gym.live_config import ConfigWatch, Path, cannot_change, set_value_at
+from embodichain.lab.gym.managers.actions import ActionManager
+from embodichain.lab.gym.managers.commands import CommandManager
+from embodichain.lab.gym.managers.events import EventManager
+from embodichain.lab.gym.managers.metrics import MetricManager
+from embodichain.lab.gym.managers.observations import ObservationManager
+from embodichain.lab.gym.managers.rewards import RewardManager
+from embodichain.lab.gym.managers.term import Term, config_path
+from embodichain.lab.gym.managers.terminations import TerminationManager
+from embodichain.lab.gym.managers.timers import Timers
 from embodichain.lab.gym.task_scene import add_history, populate
-from embodichain.lab.sim import Robot, SimulationManager, Terrain
+from embodichain.lab.sim import Articulation, Robot, SimulationManager, Terrain
+from embodichain.lab.sim.assets import Asset
+from embodichain.lab.sim.physics.kernel_threads import KernelThreads
 from embodichain.lab.sim.sensors import Camera
 from embodichain.lab.sim.snapshots import restore_snapshot, take_snapshot
 from embodichain.utils.cores import SerialTorch
-from embodichain.utils.kernels import Launchers
-from embodichain.utils.names import NamedTable, lookup
+from embodichain.utils.kernels import spread_over
+from embodichain.utils.names import NamedTable, Patterns, as_list, lookup, unknown
 from embodichain.utils.rng import EnvRandom
-from embodichain.utils.tensors import Ids, as_tensor, checked_ids, checked_values, known_ids, values_unchecked
+from embodichain.utils.tensors import (
+    Ids,
+    Index,
+    all_ids,
+    as_index,
+    as_tensor,
+    checked_ids,
+    checked_values,
+    known_ids,
+    listed_ids,
+    values_unchecked,
+)
 
-_NO_CHANGE = contextlib.nullcontext()
+Seeds = int | Sequence[int | None] | None
+
+
+class _Due(NamedTuple):
+    """The ids of the envs in which something is to be done after a step; None where there are none."""
+
+    curriculum: Tensor | None
+    reset: Tensor | None
+    timers: dict[Path, Tensor]
 
 
 class TaskEnv(VectorEnv[Any, Any, Any]):
     """B envs of one task. Whatever `reset` and `step` return belongs to the caller.
 
-    Attributes that terms read:
-        sim, robot, control_dt, rng: the world, the seconds in one step, and a random stream per env.
-        histories, commands: each `ContactHistory`, and each command (B, D), by its name in the config.
-        action, last_action: (B, A), as clamped, of this step and of the one before; 0 after a reset.
-        terminated, truncated: (B,), this step's flags, set before the rewards are computed.
+    Attributes:
+        cfg: The task. A change of a weight, `params`, a noise, a scale, an `every` or a command's range counts
+            from the next step. Any other change makes that step raise.
+        sim: The `SimulationManager`.
+        control_dt: The seconds in one step, which has `substeps` substeps.
+        rng: A random stream for each env.
+        histories: Each `ContactHistory` by its name in the config.
+        commands: Each command (B, D) by its name in the config.
+        action: (B, A), this step's action as clamped; 0 after a reset.
+        last_action: (B, A), that of the step before.
+        terminated: (B,), this step's flags, which are set before the rewards are computed.
+        truncated: (B,), likewise.
+        step_count: The steps taken so far, which no reset clears. A curriculum can go by it.
+        observation_layout: For each group, each term's columns as a slice. With a history they are the latest step's.
     """
 
     def __init__(
@@ -54,55 +89,107 @@ class TaskEnv(VectorEnv[Any, Any, Any]):
         self.cfg = cfg.copy()
         modes = {name: mode for mode in AutoresetMode for name in (mode.name, mode.name.lower(), mode.value)}
         self._mode = lookup("autoreset_mode", str(getattr(autoreset_mode, "value", autoreset_mode)), modes)
-        self.max_episode_steps = cfg.max_episode_steps
         self.metadata = {"autoreset_mode": self._mode, "render_modes": ["rgb_array"]}
         self.render_mode = lookup("render_mode", render_mode, {"rgb_array": render_mode}) if render_mode else None
         self.sim = SimulationManager(cfg.sim)
         self.num_envs, self.device = self.sim.num_envs, self.sim.device
-        try:
-            with torch.inference_mode(False), SerialTorch():  # In a forked child, torch's threads would crash.
-                self._build(self.cfg)
-        except BaseException:
-            self.sim.close()
-            raise
-        self._has_started = False
+        self._kernel_threads = KernelThreads(self.sim.world.threads)
+        self._has_started, self.step_count = False, 0
         self.revision = 0
         """Counts the steps, resets and restores that were begun."""
+        try:
+            with torch.inference_mode(False), self._own_settings():
+                self._build_scene(self.cfg)
+                self._build_managers()
+        except BaseException:
+            self.close_extras()
+            raise
+        self._config_watch = ConfigWatch(self.cfg)
 
-    def _build(self, cfg: TaskCfg) -> None:
-        def per_env(dtype: torch.dtype) -> Tensor:
-            return torch.zeros(self.num_envs, dtype=dtype, device=self.device)
+    def step(
+        self, actions: Tensor | np.ndarray, *, sensors: Collection[str] | None = None, final_obs: bool = True
+    ) -> tuple[TensorDict, Tensor, Tensor, Tensor, dict[str, Any]]:
+        """Take one control step with actions (B, A).
 
-        self._delay: ActionDelay | None = None
-        self._robot = populate(self.sim, cfg, renders=self.render_mode is not None)
-        self.substeps = cfg.substeps
-        self.control_dt = self.sim.physics_dt * self.substeps
-        self.metadata["render_fps"] = round(1 / self.control_dt)
-        self._recorder = next(
-            (x for x in self.sim.sensors.values() if isinstance(x, Camera) and not x.is_observed), None
-        )
-        if self.render_mode and self._recorder is None:
-            raise ValueError('render_mode needs a camera with visualization_role="record" in the task\'s sensor list')
-        self.histories = NamedTable(
-            "history", {name: add_history(self.sim, name, x) for name, x in cfg.histories.items()}
-        )
-        self.commands: NamedTable[Tensor] = NamedTable("command", {})
-        self.launchers = Launchers(self.device)
-        self.rng = EnvRandom(self.num_envs, self.device)
-        self.terminated, self.truncated, self._awaits_reset = (per_env(torch.bool) for _ in range(3))
-        self._episode_length = per_env(torch.int64)
-        self._intake = ActionIntake(self, ignored=self._awaits_reset)
-        self.action, self.last_action = self._intake.action, self._intake.last_action
-        self._events = Events(self)
-        self._terminations = Terminations(self, self._awaits_reset, self._events.timers.news)
-        self._rewards, self._observations = Rewards(self, self._terminations.unpaid), Observations(self)
-        sections = self._terminations, self._rewards, self._observations
-        self._stateful = [term.stateful for section in sections for term in section.terms if term.stateful is not None]
+        Terminations, rewards, metrics and final observations see the state that the physics reached. Then
+        ended envs are reset, timed commands and events run, and the observation is taken.
 
-        self.single_action_space = self._intake.space
-        self.single_observation_space = self._observations.space
-        self.action_space = batch_space(self.single_action_space, self.num_envs)
-        self.observation_space = batch_space(self.single_observation_space, self.num_envs)
+        Args:
+            actions: They are clamped to the action space.
+            sensors: The uids of the observed sensors to read. None is all of them.
+            final_obs: False saves the work of the final observation, for a caller who does not use it.
+
+        Returns:
+            The observation, the reward, `terminated`, `truncated` and `info`, each with a row per env.
+            `info["log"]` has each reward term's sum over the episode, which is complete where `info["_log"]`.
+            `info["terminations"]` has each termination's flag and `info["metrics"]` each metric.
+            `info["diverged"]` marks the envs that a NaN ended. Under SAME_STEP, `info["final_obs"]` is valid
+            where `info["_final_obs"]`.
+        """
+        self._check_started("step()")
+        actions = as_tensor(actions, self.device, torch.float32)
+        if actions.shape != self.action.shape:
+            raise ValueError(f"actions must have shape {tuple(self.action.shape)}, got {tuple(actions.shape)}")
+        with self._own_settings(), nullcontext() if self.sim.world.engine == "mujoco" else values_unchecked():
+            self._follow_config()
+            self.revision += 1
+            self.step_count += 1
+            self._episode_length += 1
+            waiting = self._awaits_reset  # Under NEXT_STEP, this step counts for nothing in an env that has ended.
+
+            before_substep = self.action_manager.apply(actions, ignored=waiting)
+            self.sim.advance(self.substeps, before_substep)
+
+            ends = self.termination_manager.evaluate(ignored=waiting)
+            reward = self.reward_manager.evaluate(is_void=ends.diverged | waiting)
+            info = {
+                "log": self.reward_manager.episode_sums(),
+                "_log": ends.ended,
+                "terminations": ends.by_term,
+                "metrics": self.metric_manager.evaluate(),
+                "diverged": ends.diverged,
+            }
+            self.command_manager.update()
+            due = self._find_due(ends.ended, waiting)
+
+            if self._mode is AutoresetMode.SAME_STEP and final_obs:
+                observations = self.observation_manager
+                info["final_obs"] = (
+                    observations.zeros() if due.reset is None else observations.final(due.reset, sensors)
+                )
+                info["_final_obs"] = ends.ended.clone()
+            if due.curriculum is not None:
+                self.event_manager.run_curriculum(due.curriculum)
+            if due.reset is not None:
+                self._reset_envs(due.reset)
+            for (section, name), env_ids in due.timers.items():
+                if section == "commands":
+                    self.command_manager.resample(name, env_ids)
+                else:
+                    self.event_manager.events[name].call(env_ids)
+
+            return self.observation_manager.observe(sensors), reward, ends.terminated, ends.truncated, info
+
+    def reset(self, *, seed: Seeds = None, options: dict[str, Any] | None = None) -> tuple[TensorDict, dict[str, Any]]:
+        """Start new episodes: in all envs, or in those of the boolean `options["reset_mask"]`.
+
+        Env i takes `seed + i`, or `seed[i]` of a list, in which None leaves a stream running.
+        """
+        self._check_open()
+        env_ids, seeds = _selected_envs(options or {}, self.num_envs, self.device), _seed_list(seed, self.num_envs)
+        if not self._has_started and len(env_ids) < self.num_envs:
+            raise ResetNeeded("the first reset() must cover every env")
+        seeded = {env: own for env in env_ids.tolist() if (own := seeds[env]) is not None}
+        with self._own_settings():
+            self._follow_config()
+            super().reset(seed=seeds[0])
+            self.revision += 1
+            self.rng.seed(list(seeded.values()), list(seeded))
+            self.sim.seed(list(seeded.values()), list(seeded))
+            self.event_manager.reseed(checked_ids(list(seeded), self.num_envs, self.device))
+            self._reset_envs(env_ids)
+            self._has_started = True
+            return self.observation_manager.observe_only(env_ids), {}
 
     @property
     def robot(self) -> Robot:
@@ -118,12 +205,20 @@ class TaskEnv(VectorEnv[Any, Any, Any]):
             raise ValueError("this task has no terrain")
         return terrain
 
-    def delay_actions(self, longest: float) -> ActionDelay:
-        """Get ready to hold the robot's controls back by up to `longest` seconds."""
-        if self._delay is not None:
-            raise ValueError("this task's actions already have a delay")
-        self._delay = ActionDelay(self, longest)
-        return self._delay
+    def asset(self, uid: str | None = None) -> Asset:
+        """The robot, articulation or rigid object of that uid. None is the robot of `cfg.robot`."""
+        return self.robot if uid is None else lookup("asset", uid, self.sim.assets)
+
+    def articulation(self, uid: str | None = None) -> Articulation:
+        """`asset`, for a caller who needs joints."""
+        return self.robot if uid is None else self.sim.get_articulation(uid)
+
+    def joint_ids(self, joints: Patterns = ".*", asset: str | None = None) -> Index:
+        """An index of the joints that regular expressions match. It is cached, so a term can ask at every step."""
+        key = asset, *as_list(joints)
+        if key not in self._joint_ids:
+            self._joint_ids[key] = as_index(self.articulation(asset).find_joints(joints), self.device)
+        return self._joint_ids[key]
 
     @property
     def episode_length_buf(self) -> Tensor:
@@ -134,162 +229,204 @@ class TaskEnv(VectorEnv[Any, Any, Any]):
     def episode_length_buf(self, steps: Tensor) -> None:
         self._episode_length.copy_(checked_values("episode_length_buf", steps, (self.num_envs,), self._episode_length))
 
-    def reset(self, *, seed: Seeds = None, options: dict[str, Any] | None = None) -> tuple[TensorDict, dict[str, Any]]:
-        """Start new episodes: in all envs, or in those of the boolean `options["reset_mask"]`.
+    @property
+    def max_episode_steps(self) -> int | None:
+        """The time limit, which is `cfg.max_episode_steps`."""
+        return self.cfg.max_episode_steps
 
-        Env i takes `seed + i`, or `seed[i]` of a list, in which None leaves a stream running.
-        """
-        self._check_open()
-        env_ids, seeds = selected_envs(options or {}, self.num_envs, self.device), seed_list(seed, self.num_envs)
-        if not self._has_started and len(env_ids) < self.num_envs:
-            raise ResetNeeded("the first reset() must cover every env")
-        seeded = {env: own for env in env_ids.tolist() if (own := seeds[env]) is not None}
-        super().reset(seed=seeds[0])
-        self.revision += 1
-        with SerialTorch():
-            self.rng.seed(list(seeded.values()), list(seeded))
-            self.sim.seed(list(seeded.values()), list(seeded))
-            self._events.reseed(checked_ids(list(seeded), self.num_envs, self.device))
-            self._restart(env_ids)
-            self._has_started = True
-            return self._observations.observe_only(env_ids), {}
+    @max_episode_steps.setter
+    def max_episode_steps(self, steps: int | None) -> None:
+        self.cfg.max_episode_steps = steps
 
-    def step(self, actions: Tensor | np.ndarray) -> tuple[TensorDict, Tensor, Tensor, Tensor, dict[str, Any]]:
-        """Take one control step with actions (B, A).
-
-        Terminations, rewards and final observations see the state that the physics reached. Then ended
-        envs are reset, commands and events run, and the observation is taken.
-
-        `info["log"]` has each reward term's episode sum (B,), complete where `info["_log"]` is true.
-        `info["diverged"]` marks envs that a NaN ended. Under SAME_STEP, `info["final_obs"]` is valid
-        where `info["_final_obs"]` is true.
-        """
-        obs, reward, masks, sums, final = self.step_unpacked(actions)
-        terminated, truncated, ended, is_final, diverged = masks.unbind()
-        info = {"log": dict(zip(self.cfg.rewards, sums.unbind(), strict=True)), "_log": ended, "diverged": diverged}
-        if final is not None:
-            info["final_obs"], info["_final_obs"] = final, is_final
-        return self._observations.batched(obs), reward, terminated, truncated, info
-
-    def step_unpacked(
-        self, actions: Any, sensors: Collection[str] | None = None, lean: bool = False
-    ) -> tuple[dict[str, Any], Tensor, Tensor, Tensor, TensorDict | None]:
-        """`step`, for an adapter that would only take its results apart again.
-
-        Returns the observation as a dict, the reward, the masks of `Terminations.evaluate`, the reward terms'
-        sums (terms, B), and the final observation under SAME_STEP. Of the observed sensors, only `sensors`
-        are read. A `lean` step takes no final observation, and gives the sensors' live buffers.
-        """
-        self._check_started("step()")
-        actions = as_tensor(actions, self.device, torch.float32)
-        if actions.shape != self.action.shape:
-            raise ValueError(f"actions must have shape {tuple(self.action.shape)}, got {tuple(actions.shape)}")
-        self.revision += 1
-        with SerialTorch(), _NO_CHANGE if self.sim.world.engine == "mujoco" else values_unchecked():
-            self._simulate(actions)
-            masks, reward = self._terminations.evaluate(), self._rewards.evaluate()
-            sums = self._rewards.sums.clone()
-            self._events.timers.tick()
-            news = self._events.timers.news.numpy(force=True)  # The one wait for a GPU.
-            self.sim.handle_faults(news[FAULTS])
-            wants_final = self._mode is AutoresetMode.SAME_STEP and not lean
-            final = self._follow(news, wants_final, sensors) if np.count_nonzero(news) else None
-            if final is None and wants_final:
-                final = self._observations.zeros()
-            return self._observations.observe(sensors, copy=not lean), reward, masks, sums, final
+    def all_terms(self) -> list[Term]:
+        """The terms of every section of the config."""
+        return [*self._step_terms(), *self.event_manager.terms]
 
     def get_state(self, env_ids: Ids = None) -> TensorDict:
         """The simulation's snapshot, with the task's commands, timers, sums, histories, terms and random streams."""
         self._check_started("get_state()")
-        return take_snapshot(self.sim, env_ids, self._state_tensors())
+        with self._own_settings():
+            self._follow_config()
+            return take_snapshot(self.sim, env_ids, {"task": self._state_tensors()})
 
     def set_state(self, state: TensorDict, env_ids: Ids = None) -> TensorDict:
         """Restore some envs as `SimulationManager.set_state` does. Returns the observation to go on from."""
         self._check_open()
         if env_ids is not None:
             self._check_started("restoring only some envs")
-        self.revision += 1
-        restore_snapshot(self.sim, state, env_ids, self._state_tensors())
-        self._has_started = True
-        return self._observations.latest()
+        with self._own_settings():
+            self._follow_config()
+            self.revision += 1
+            live = self._state_tensors()
+            restore_snapshot(self.sim, task_state.upgraded_snapshot(self, state, live), env_ids, {"task": live})
+            self._has_started = True
+            return self.observation_manager.latest()
+
+    def get_curriculum_state(self) -> dict[str, Any]:
+        """What outlasts an episode, as tensors and plain data: levels, terms' attributes, and changes to `cfg`."""
+        return {
+            "num_envs": self.num_envs,
+            "step_count": self.step_count,
+            "config": self._config_watch.changed_values(self.cfg),
+            "attributes": task_state.saved_attributes(self),
+        }
+
+    def load_curriculum_state(self, state: Mapping[str, Any]) -> TensorDict:
+        """Go on from `get_curriculum_state` of this task, with any number of envs. Call it after a seeded `reset`.
+
+        Every env starts a new episode. Returns the observation.
+        """
+        self._check_started("load_curriculum_state()")
+        self.step_count = state["step_count"]
+        for path, value in state["config"]:
+            set_value_at(self.cfg, path, value)
+        task_state.load_attributes(self, state["attributes"], state["num_envs"])
+        return self.reset()[0]
 
     def render(self) -> Any:
         """The "record" camera's RGB image of each env, as a sequence that draws only those that are read."""
         self._check_open()
-        if self._recorder is None:
+        if self._film_camera is None:
             raise RuntimeError('render() needs an env that was made with render_mode="rgb_array"')
-        return Frames(self._recorder.capture(), self.num_envs)
+        with self._own_settings():
+            return Frames(self._film_camera.capture(), self.num_envs)
 
     def close_extras(self, **kwargs: Any) -> None:
+        self._kernel_threads.close()
         self.sim.close()
 
-    def _simulate(self, actions: Tensor) -> None:
-        self._intake.take(actions)
-        if self._delay is not None:
-            self._delay.before_step()
-        self.sim.advance(self.substeps, self._intake.before_substep)
-        if self._delay is not None:
-            self._delay.after_step()
+    def _build_scene(self, cfg: TaskCfg) -> None:
+        _prefer_own_servos(cfg)
+        self._robot = populate(self.sim, cfg, renders=self.render_mode is not None)
+        self.substeps = cfg.substeps
+        self.control_dt = self.sim.physics_dt * self.substeps
+        self.metadata["render_fps"] = round(1 / self.control_dt)
+        cameras = [x for x in self.sim.sensors.values() if isinstance(x, Camera) and not x.is_observed]
+        if self.render_mode and not cameras:
+            raise ValueError('render_mode needs a camera with visualization_role="record" in the task\'s sensor list')
+        self._film_camera = cameras[0] if cameras else None
+        self.histories = NamedTable(
+            "history", {name: add_history(self.sim, name, x) for name, x in cfg.histories.items()}
+        )
 
-    def _follow(self, news: np.ndarray, wants_final: bool, sensors: Collection[str] | None) -> TensorDict | None:
-        """Run the curriculum, the resets and the timed events. Returns the final observation, if one was taken."""
+    def _build_managers(self) -> None:
+        self.rng = EnvRandom(self.num_envs, self.device)
+        self.commands: NamedTable[Tensor] = NamedTable("command", {})
+        self._joint_ids: dict[object, Index] = {}
+        self._episode_length = torch.zeros(self.num_envs, dtype=torch.int64, device=self.device)
+        self.terminated, self.truncated, self._awaits_reset, self._is_over = (
+            torch.zeros(self.num_envs, dtype=torch.bool, device=self.device) for _ in range(4)
+        )
+        self.action_manager = ActionManager(self)
+        self.action, self.last_action = self.action_manager.action, self.action_manager.last_action
+        self.command_manager = CommandManager(self)
+        self.event_manager = EventManager(self)
+        self._timers = Timers(self)
+        self.termination_manager = TerminationManager(self)
+        self.reward_manager = RewardManager(self)
+        self.metric_manager = MetricManager(self)
+        self.observation_manager = ObservationManager(self)
+        self.observation_layout = self.observation_manager.layout
 
-        def envs_in(row: int) -> Tensor:
-            return known_ids(news[row].nonzero()[0], self.num_envs, self.device)
+        self.single_action_space = self.action_manager.space
+        self.single_observation_space = self.observation_manager.space
+        self.action_space = batch_space(self.single_action_space, self.num_envs)
+        self.observation_space = batch_space(self.single_observation_space, self.num_envs)
 
-        happened: Any = news.any(1).tolist()
-        restarts = {AutoresetMode.SAME_STEP: ENDED, AutoresetMode.NEXT_STEP: WAITED}.get(self._mode)
-        restarted = envs_in(restarts) if restarts and happened[restarts] else None
-        final = self._observations.peek(restarted, sensors) if wants_final and restarted is not None else None
-        if self._mode is AutoresetMode.NEXT_STEP:  # The next step counts for nothing in an env that waits.
-            self._awaits_reset.copy_(self._events.timers.news[ENDED])
-        if happened[NEWLY_OVER] and self.cfg.curriculum:
-            self._events.run_curriculum(envs_in(NEWLY_OVER))
-        if restarted is not None:
-            self._restart(restarted)
-        for row in range(FIRST_TIMER, len(news)):
-            if happened[row]:
-                self._events.run_timed(row - FIRST_TIMER, envs_in(row))
-        return final
+    @contextmanager
+    def _own_settings(self) -> Iterator[None]:
+        """Torch runs on one thread and at full precision, whatever the caller has set. Kernels get the other cores."""
+        casts = torch.is_autocast_enabled(self.device.type)
+        precision = torch.autocast(self.device.type, enabled=False) if casts else nullcontext()
+        with SerialTorch(), precision, spread_over(self._kernel_threads):
+            yield
 
-    def _restart(self, env_ids: Tensor) -> None:
+    def _find_due(self, ended: Tensor, waiting: Tensor) -> _Due:
+        """Count the step on the timers, and learn where there is work to do. This is the step's one wait for a GPU."""
+        timers_due = self._timers.tick(is_paused=ended | waiting)
+        newly_over = ended & ~self._is_over  # An env that no one resets ends again in every step.
+        self._is_over |= ended
+        to_reset = ended if self._mode is AutoresetMode.SAME_STEP else waiting
+        on_device = torch.cat([torch.stack([self.sim.world.faults, newly_over, to_reset]), timers_due])
+        faults, newly_over_rows, reset_rows, *timer_rows = on_device.numpy(force=True)
+        if self._mode is AutoresetMode.NEXT_STEP:
+            self._awaits_reset.copy_(ended)
+        self.sim.handle_faults(faults)
+
+        def envs_in(mask: np.ndarray) -> Tensor | None:
+            return known_ids(np.flatnonzero(mask), self.num_envs, self.device) if np.count_nonzero(mask) else None
+
+        timers = {path: envs_in(rows) for path, rows in zip(self._timers.periods, timer_rows, strict=True)}
+        return _Due(
+            envs_in(newly_over_rows) if self.cfg.curriculum else None,
+            envs_in(reset_rows),
+            {path: env_ids for path, env_ids in timers.items() if env_ids is not None},
+        )
+
+    def _reset_envs(self, env_ids: Tensor) -> None:
         self.sim.reset(env_ids)
-        flags = self.terminated, self.truncated, self._awaits_reset, self._terminations.is_over
-        for buffer in (self.action, self.last_action, self.episode_length_buf, *flags):
+        flags = self.terminated, self.truncated, self._awaits_reset, self._is_over
+        for buffer in (self.action, self.last_action, self._episode_length, *flags):
             buffer.index_fill_(0, env_ids, 0)
-        self._rewards.reset(env_ids)
-        self._observations.begin_episode(env_ids)
-        self._events.reset(env_ids)
-        for term in self._stateful:
-            term.reset(env_ids)
-        if self._delay is not None:
-            self._delay.reset(env_ids)
+        self.reward_manager.reset(env_ids)
+        self.observation_manager.reset(env_ids)
+        self.event_manager.reset(env_ids)
+        self.command_manager.reset(env_ids)
+        self._timers.restart(env_ids)
+        self.action_manager.reset(env_ids)
+        for term in self._step_terms():
+            if term.has_state:
+                term.func.reset(env_ids)
+
+    def _step_terms(self) -> list[Term]:
+        """The terms that run at every step."""
+        managers: Any = self.termination_manager, self.reward_manager, self.metric_manager, self.observation_manager
+        return [term for manager in managers for term in manager.terms.values()]
+
+    def _follow_config(self) -> None:
+        """Put into effect what has changed in `cfg`, or raise."""
+        for change in self._config_watch.changes(self.cfg):
+            managers: dict[str, Any] = {
+                "commands": self.command_manager,
+                "observations": self.observation_manager,
+                "rewards": self.reward_manager,
+                "terminations": self.termination_manager,
+                "metrics": self.metric_manager,
+                "events": self.event_manager,
+                "curriculum": self.event_manager,
+            }
+            match change:
+                case ("max_episode_steps",):
+                    pass
+                case ("sensor", index, "noise", key, _) if (sensor := self.cfg.sensor[index]).uid in self.sim.sensors:
+                    with config_path(*map(str, change)):
+                        self.sim.get_sensor(sensor.uid).flaws.set_noise(key, sensor.noise[key])
+                case (section, _, *fields) if section in managers:
+                    with torch.inference_mode(False):
+                        managers[section].follow(change)
+                    if fields == ["every"]:
+                        self._timers.follow()
+                case _:
+                    raise cannot_change(change)
 
     def _state_tensors(self) -> dict[str, Any]:
-        holders = self._stateful + [term.stateful for term in self._events.terms if term.stateful is not None]
-        terms = {
-            f"{index}_{type(holder).__name__}": {
-                name: x for name, x in vars(holder).items() if isinstance(x, Tensor) and x.shape[:1] == (self.num_envs,)
-            }
-            for index, holder in enumerate(holders)
-        }
-        task = {
+        delay = self.action_manager.delay
+        return {
             "action": self.action,
             "last_action": self.last_action,
             "age": self._episode_length,
             "terminated": self.terminated,
             "truncated": self.truncated,
             "awaits_reset": self._awaits_reset,
-            "is_over": self._terminations.is_over,
+            "is_over": self._is_over,
             "stream": self.rng.states,
-            "timers": self._events.timers.remaining.T,
-            "reward_sums": self._rewards.sums.T,
+            "timers": self._timers.remaining.T,
+            "reward_sums": self.reward_manager.sums.T,
             "commands": dict(self.commands),
-            "observations": self._observations.state_tensors(),
-            "delay": {"substeps": self._delay.substeps, "history": self._delay.history} if self._delay else {},
-            "terms": terms,
+            "observations": self.observation_manager.state_tensors(),
+            "delay": {"substeps": delay.substeps, "queue": delay.queue} if delay else {},
+            "holders": task_state.term_tensors(self),
         }
-        return {"task": task}
 
     def _check_started(self, call: str) -> None:
         self._check_open()
@@ -301,6 +438,20 @@ class TaskEnv(VectorEnv[Any, Any, Any]):
             raise RuntimeError("this env is closed")
 
 
+class Frames(Sequence[np.ndarray]):
+    """An RGB image (H, W, 3) per env, of the moment of the `render()` call. Each is drawn when it is first read."""
+
+    def __init__(self, draw: Callable[[int], np.ndarray], num_envs: int) -> None:
+        self._draw, self._envs = functools.cache(draw), range(num_envs)
+
+    def __len__(self) -> int:
+        return len(self._envs)
+
+    def __getitem__(self, index: Any) -> Any:
+        envs = self._envs[index]
+        return [self._draw(env) for env in envs] if isinstance(envs, range) else self._draw(envs)
+
+
 def task_env_of(envs: Any, mode: AutoresetMode) -> TaskEnv:
     """The `TaskEnv` that `gym.make_vec`, or `gym.make` with `num_envs`, returned. It must reset in `mode`."""
     env = getattr(envs, "task_env", envs)
@@ -309,3 +460,38 @@ def task_env_of(envs: Any, mode: AutoresetMode) -> TaskEnv:
     if env.metadata["autoreset_mode"] is not mode:
         raise ValueError(f'this needs an env from gym.make_vec(..., autoreset_mode="{mode.name.lower()}")')
     return env
+
+
+def _prefer_own_servos(cfg: TaskCfg) -> None:
+    """Take the task's `fallback_drives` off a robot whose file has position servos of its own."""
+    fallback, drives = cfg.fallback_drives, cfg.robot and cfg.robot.joint_drive_props
+    if not (cfg.robot and fallback and drives) or drives.replace(armature=None, max_effort=None) != fallback:
+        return
+    with SimulationManager() as probe, warnings.catch_warnings(action="ignore"), config_path("robot"):
+        kinds = set(probe.add_robot(cfg.robot.replace(joint_drive_props=None)).control_types)
+    if kinds == {"position"}:
+        rest = drives.replace(stiffness=None, damping=None)
+        cfg.robot.joint_drive_props = None if rest == type(drives)() else rest
+
+
+def _selected_envs(options: Mapping[str, Any], num_envs: int, device: torch.device) -> Tensor:
+    """The ids of the envs in `options["reset_mask"]`, or of all."""
+    for key in options.keys() - {"reset_mask"}:
+        raise ValueError(unknown("reset option", key, ["reset_mask"]))
+    if "reset_mask" not in options:
+        return all_ids(num_envs, device)
+    mask = as_tensor(options["reset_mask"], device)
+    if mask.dtype != torch.bool:
+        raise ValueError(f"reset_mask must be boolean, got {mask.dtype}")
+    return listed_ids(mask, num_envs, device, "reset_mask")
+
+
+def _seed_list(seed: Seeds, num_envs: int) -> list[int | None]:
+    """A seed, or None, for each env."""
+    given: Any = seed.tolist() if isinstance(seed, np.ndarray | np.integer | Tensor) else seed
+    if given is None or isinstance(given, int):
+        given = [None] * num_envs if given is None else range(given, given + num_envs)
+    is_list = isinstance(given, Sequence) and len(given) == num_envs
+    if not is_list or not all(x is None or (isinstance(x, int | np.integer) and x >= 0) for x in given):
+        raise ValueError(f"seed must be a whole number from 0 up, or a list of {num_envs} of them; got {seed!r:.80}")
+    return [None if x is None else int(x) for x in given]

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from embodichain.lab.gym.cfg import HistoryCfg, TaskCfg
-from embodichain.lab.gym.term import config_path
+from embodichain.lab.gym.managers.term import config_path
 from embodichain.lab.sim import Robot, SimulationManager
 from embodichain.lab.sim.sensors import ContactHistory, ContactSensor
 from embodichain.lab.sim.sensors.contact.actors import ids_of

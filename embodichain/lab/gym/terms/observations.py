@@ -1,85 +1,70 @@
-"""Observation terms. The base is the robot's root; K counts the bodies of a contact history."""
+"""Observation terms. Each returns a tensor of the caller's own, but for `sensor_data`.
+
+`asset` is a uid, or None for the task's robot, and the base is its root. K counts a history's links or geoms.
+"""
 
 from torch import Tensor
 
-from embodichain.lab.gym.bound_terms import Buffer, Picked, bound_term
 from embodichain.lab.gym.task_env import TaskEnv
-from embodichain.utils.names import lookup
-from embodichain.utils.tensors import ALL, as_index
+from embodichain.utils.names import Names, lookup
 
 
-@bound_term
-def base_linear_velocity(env: TaskEnv) -> Buffer:
-    """(B, 3) in the base's axes."""
-    return Buffer(env, env.robot.live.linear_velocity)
+def base_linear_velocity(env: TaskEnv, asset: str | None = None) -> Tensor:
+    """The base's velocity (B, 3), in its own axes."""
+    return env.asset(asset).live.linear_velocity.clone()
 
 
-@bound_term
-def base_angular_velocity(env: TaskEnv) -> Buffer:
-    """(B, 3) in the base's axes."""
-    return Buffer(env, env.robot.live.angular_velocity)
+def base_angular_velocity(env: TaskEnv, asset: str | None = None) -> Tensor:
+    """The base's angular velocity (B, 3), in its own axes."""
+    return env.asset(asset).live.angular_velocity.clone()
 
 
-@bound_term
-def projected_gravity(env: TaskEnv) -> Buffer:
+def projected_gravity(env: TaskEnv, asset: str | None = None) -> Tensor:
     """The unit vector (B, 3) that points down, in the base's axes."""
-    return Buffer(env, env.robot.live.gravity)
+    return env.asset(asset).live.gravity.clone()
 
 
-@bound_term
-def base_height(env: TaskEnv) -> Buffer:
-    """(B, 1), above the arena's origin."""
-    return Buffer(env, env.robot.live.pose[:, 2:3])
+def base_height(env: TaskEnv, asset: str | None = None) -> Tensor:
+    """The base's height (B, 1) above the arena's origin."""
+    return env.asset(asset).live.pose[:, 2:3].clone()
 
 
-@bound_term
-def joint_positions(env: TaskEnv, joints: str | list[str] = ".*") -> Buffer:
-    """(B, J) of the joints that regular expressions match, measured from the default pose."""
-    return _of_joints(env, env.robot.live.qpos_offset, joints)
+def joint_positions(env: TaskEnv, joints: Names = ".*", asset: str | None = None) -> Tensor:
+    """The positions (B, J) of the joints that regular expressions match, measured from the default pose."""
+    return env.asset(asset).live.qpos_offset[:, env.joint_ids(joints, asset)].clone()
 
 
-@bound_term
-def joint_velocities(env: TaskEnv, joints: str | list[str] = ".*") -> Buffer:
-    """(B, J) of the joints that regular expressions match."""
-    return _of_joints(env, env.robot.live.qvel, joints)
+def joint_velocities(env: TaskEnv, joints: Names = ".*", asset: str | None = None) -> Tensor:
+    """The velocities (B, J) of the joints that regular expressions match."""
+    return env.asset(asset).live.qvel[:, env.joint_ids(joints, asset)].clone()
 
 
-def _of_joints(env: TaskEnv, values: Tensor, joints: str | list[str]) -> Buffer:
-    columns = ALL if joints == ".*" else as_index(env.robot.find_joints(joints), env.device)
-    return Buffer(env, values[:, columns]) if isinstance(columns, slice) else Picked(env, values, columns)
-
-
-@bound_term
-def latest_action(env: TaskEnv) -> Buffer:
+def latest_action(env: TaskEnv) -> Tensor:
     """The action (B, A) that led to this observation."""
-    return Buffer(env, env.action)
+    return env.action.clone()
 
 
-@bound_term
-def command(env: TaskEnv, name: str = "velocity") -> Buffer:
+def command(env: TaskEnv, name: str = "velocity") -> Tensor:
     """The command (B, D) of that name."""
-    return Buffer(env, env.commands[name])
+    return env.commands[name].clone()
 
 
-@bound_term
-def in_contact(env: TaskEnv, history: str = "feet") -> Buffer:
-    """(B, K): whether each body touches."""
-    return Buffer(env, env.histories[history].bodies["contact"])
+def in_contact(env: TaskEnv, history: str = "feet") -> Tensor:
+    """Whether each link or geom of the history touches, (B, K)."""
+    return env.histories[history].contact
 
 
-@bound_term
-def air_time(env: TaskEnv, history: str = "feet") -> Buffer:
-    """(B, K): the seconds since each body last touched."""
-    return Buffer(env, env.histories[history].bodies["current_air_time"])
+def air_time(env: TaskEnv, history: str = "feet") -> Tensor:
+    """The seconds (B, K) since each link or geom of the history last touched."""
+    return env.histories[history].current_air_time
 
 
-@bound_term
-def contact_forces(env: TaskEnv, history: str = "feet") -> Buffer:
-    """(B, K, 3) in newtons and arena axes."""
-    return Buffer(env, env.histories[history].bodies["force"])
+def contact_forces(env: TaskEnv, history: str = "feet") -> Tensor:
+    """The force (B, K, 3) on each link or geom of the history, in newtons and arena axes."""
+    return env.histories[history].force
 
 
 def sensor_data(env: TaskEnv, sensor: str, key: str, clean: bool = False) -> Tensor:
-    """(B, ...): one key of a sensor's reading, or with `clean` of its present value without flaws."""
+    """One key (B, ...) of a sensor's live reading; with `clean`, of its present value without noise or latency."""
     data = env.sim.get_sensor(sensor).get_data(copy=False, clean=clean)
     return data[key] if key in data else lookup(f"key of {sensor!r}:", key, dict(data.items()))

@@ -10,103 +10,89 @@ from torch import Tensor
 
 from embodichain.lab.gym.task_env import TaskEnv
 from embodichain.lab.sim import Articulation
-from embodichain.lab.sim.assets import Asset
 from embodichain.lab.sim.scene import GROUND
 from embodichain.lab.sim.sensors import Camera
 from embodichain.utils.field_types import Fraction, NonNegative, NonNegativeRange, Period
-from embodichain.utils.names import lookup, match
+from embodichain.utils.names import Names, match
 from embodichain.utils.rotations import composed, quat_of_rotation_vector
 from embodichain.utils.tensors import Index
-
-Names = str | list[str] | None
-
-
-def asset_of(env: TaskEnv, uid: str | None) -> Asset:
-    """The robot, or the asset of that uid."""
-    return env.robot if uid is None else lookup("asset", uid, env.sim.assets)
 
 
 class RandomizeMass:
     """Multiply each link's mass, and its inertia with it, by a factor within `scale`."""
 
-    def __init__(self, env: TaskEnv, scale: Period = (0.8, 1.2), asset: str | None = None, links: Names = None) -> None:
-        self._scale, self._bodies = scale, asset_of(env, asset).body_index(links)[0]
+    def __init__(self, env: TaskEnv, asset: str | None = None, links: Names | None = None) -> None:
+        self._bodies = env.asset(asset).body_index(links)[0]
         self._nominal = env.sim.world.nominal("body_mass")[self._bodies]
 
-    def __call__(self, env: TaskEnv, env_ids: Tensor) -> None:
-        factors = env.rng.uniform(*self._scale, len(self._nominal), env_ids)
+    def __call__(self, env: TaskEnv, env_ids: Tensor, scale: Period = (0.8, 1.2)) -> None:
+        factors = env.rng.uniform(*scale, len(self._nominal), env_ids)
         env.sim.world.set_mass(self._bodies, env_ids, self._nominal * factors)
 
 
 class RandomizeCenterOfMass:
     """Move each link's centre of mass by up to `shift` metres along each of its axes."""
 
-    def __init__(self, env: TaskEnv, shift: NonNegative = 0.02, asset: str | None = None, links: Names = None) -> None:
-        self._shift, (self._bodies, self._count) = shift, asset_of(env, asset).body_index(links)
+    def __init__(self, env: TaskEnv, asset: str | None = None, links: Names | None = None) -> None:
+        self._bodies, self._count = env.asset(asset).body_index(links)
         env.sim.world.allow_mass_shifts()
 
-    def __call__(self, env: TaskEnv, env_ids: Tensor) -> None:
-        shifts = env.rng.uniform(-self._shift, self._shift, 3 * self._count, env_ids)
+    def __call__(self, env: TaskEnv, env_ids: Tensor, shift: NonNegative = 0.02) -> None:
+        shifts = env.rng.uniform(-shift, shift, 3 * self._count, env_ids)
         env.sim.world.shift_mass(self._bodies, env_ids, shifts.view(-1, self._count, 3))
 
 
 class RandomizeFriction:
     """Give the links one sliding friction within `friction`, which overrules that of what they touch."""
 
-    def __init__(
-        self, env: TaskEnv, friction: NonNegativeRange = (0.4, 1.2), asset: str | None = None, links: Names = None
-    ) -> None:
-        self._range, (self._bodies, self._count) = friction, asset_of(env, asset).body_index(links)
+    def __init__(self, env: TaskEnv, asset: str | None = None, links: Names | None = None) -> None:
+        self._bodies, self._count = env.asset(asset).body_index(links)
 
-    def __call__(self, env: TaskEnv, env_ids: Tensor) -> None:
-        friction = env.rng.uniform(*self._range, 1, env_ids)
-        env.sim.world.set_friction(self._bodies, env_ids, friction.expand(-1, self._count))
+    def __call__(self, env: TaskEnv, env_ids: Tensor, friction: NonNegativeRange = (0.4, 1.2)) -> None:
+        drawn = env.rng.uniform(*friction, 1, env_ids)
+        env.sim.world.set_friction(self._bodies, env_ids, drawn.expand(-1, self._count))
 
 
 class RandomizeGains:
     """Multiply each position drive's stiffness and damping by factors within these ranges."""
 
-    def __init__(
-        self,
-        env: TaskEnv,
-        stiffness: Period = (0.9, 1.1),
-        damping: NonNegativeRange = (0.9, 1.1),
-        asset: str | None = None,
-        controls: Names = None,
-    ) -> None:
-        if not isinstance(own := asset_of(env, asset), Articulation) or "position" not in own.control_types:
+    def __init__(self, env: TaskEnv, asset: str | None = None, controls: Names | None = None) -> None:
+        if not isinstance(own := env.asset(asset), Articulation) or "position" not in own.control_types:
             raise ValueError(f"{own.uid!r} has no position drives")
         servos = [index for index, kind in enumerate(own.control_types) if kind == "position"]
-        self._asset, self._ranges = own, (stiffness, damping)
+        self._asset = own
         self._ids = servos if controls is None else match("control", controls, own.control_names)
         self._nominal = own.default_gains(self._ids)
 
-    def __call__(self, env: TaskEnv, env_ids: Tensor) -> None:
-        factors = [env.rng.uniform(*own, len(self._ids), env_ids) for own in self._ranges]
+    def __call__(
+        self, env: TaskEnv, env_ids: Tensor, stiffness: Period = (0.9, 1.1), damping: NonNegativeRange = (0.9, 1.1)
+    ) -> None:
+        factors = [env.rng.uniform(*own, len(self._ids), env_ids) for own in (stiffness, damping)]
         self._asset.set_gains(self._nominal[0] * factors[0], self._nominal[1] * factors[1], self._ids, env_ids)
 
 
 class RandomizeActionDelay:
-    """Let the robot's controls arrive late, by a time within `seconds` that is rounded to whole substeps."""
+    """Let every action arrive late, by a time within `seconds` that is rounded to whole substeps."""
 
     def __init__(self, env: TaskEnv, seconds: NonNegativeRange = (0.0, 0.02)) -> None:
-        self._seconds, self._delay = seconds, env.delay_actions(seconds[1])
+        self._delay = env.action_manager.add_delay()
+        self._delay.reserve(seconds[1])
 
-    def __call__(self, env: TaskEnv, env_ids: Tensor) -> None:
-        self._delay.set(env.rng.uniform(*self._seconds, env_ids=env_ids), env_ids)
+    def __call__(self, env: TaskEnv, env_ids: Tensor, seconds: NonNegativeRange = (0.0, 0.02)) -> None:
+        self._delay.reserve(seconds[1])
+        self._delay.set(env.rng.uniform(*seconds, env_ids=env_ids), env_ids)
 
 
 class RandomizeColor:
     """Lay a random colour over each link's own, with the share `strength`. `asset` may be "default_plane"."""
 
-    def __init__(self, env: TaskEnv, strength: Fraction = 1.0, asset: str | None = None, links: Names = None) -> None:
-        self._strength = strength
+    def __init__(self, env: TaskEnv, asset: str | None = None, links: Names | None = None) -> None:
         self._bodies: Index
-        self._bodies, self._count = (slice(0, 1), 1) if asset == GROUND else asset_of(env, asset).body_index(links)
+        self._bodies, self._count = (slice(0, 1), 1) if asset == GROUND else env.asset(asset).body_index(links)
 
-    def __call__(self, env: TaskEnv, env_ids: Tensor) -> None:
+    def __call__(self, env: TaskEnv, env_ids: Tensor, strength: Fraction = 1.0) -> None:
         rgb = env.rng.uniform(size=3 * self._count, env_ids=env_ids).view(-1, self._count, 3)
-        env.sim.appearance.paint(self._bodies, env_ids, rgb, self._strength)
+        env.sim.appearance.paint(self._bodies, env_ids, rgb, strength)
 
 
 class RandomizeLights:
@@ -115,26 +101,25 @@ class RandomizeLights:
     Along each axis it also moves by up to `shift` metres, and leans by up to about `tilt` degrees.
     """
 
-    def __init__(
+    def __init__(self, env: TaskEnv, lights: Names = ".*") -> None:
+        names = env.sim.appearance.light_names
+        self._names = [names[index] for index in match("light", lights, names)]
+
+    def __call__(
         self,
         env: TaskEnv,
+        env_ids: Tensor,
         intensity: NonNegativeRange = (0.5, 1.5),
         tint: Fraction = 0.1,
         shift: NonNegative = 0.0,
         tilt: NonNegative = 20.0,
-        lights: str | list[str] = ".*",
     ) -> None:
-        names, lean = env.sim.appearance.light_names, math.tan(math.radians(min(tilt, 89)))
-        self._names = [names[index] for index in match("light", lights, names)]
-        self._low = (intensity[0], *[1 - tint] * 3, *[-shift] * 3, *[-lean] * 3)
-        self._high = (intensity[1], *[1 + tint] * 3, *[shift] * 3, *[lean] * 3)
-
-    def __call__(self, env: TaskEnv, env_ids: Tensor) -> None:
+        lean = math.tan(math.radians(min(tilt, 89)))
+        low = (intensity[0], *[1 - tint] * 3, *[-shift] * 3, *[-lean] * 3)
+        high = (intensity[1], *[1 + tint] * 3, *[shift] * 3, *[lean] * 3)
         for name in self._names:
-            intensity, tint, shift, tilt = env.rng.uniform(self._low, self._high, env_ids=env_ids).split(
-                (1, 3, 3, 3), 1
-            )
-            env.sim.appearance.vary_lights(name, intensity * tint, shift, tilt, env_ids)
+            gains, tints, shifts, leans = env.rng.uniform(low, high, env_ids=env_ids).split((1, 3, 3, 3), 1)
+            env.sim.appearance.vary_lights(name, gains * tints, shifts, leans, env_ids)
 
 
 class RandomizeCamera:
@@ -143,24 +128,24 @@ class RandomizeCamera:
     Its focal lengths get one factor within `focal_scale`, and its centre moves by up to `center_shift` pixels.
     """
 
-    def __init__(
+    def __init__(self, env: TaskEnv, sensor: str) -> None:
+        if not isinstance(camera := env.sim.get_sensor(sensor), Camera):
+            raise ValueError(f"{sensor!r} is not a camera")
+        self._camera, self._pose, self._lenses = camera, camera.default_pose, camera.default_intrinsics
+
+    def __call__(
         self,
         env: TaskEnv,
-        sensor: str,
+        env_ids: Tensor,
         shift: NonNegative = 0.01,
         turn: NonNegative = 2.0,
         focal_scale: Period = (0.95, 1.05),
         center_shift: NonNegative = 0.0,
     ) -> None:
-        if not isinstance(camera := env.sim.get_sensor(sensor), Camera):
-            raise ValueError(f"{sensor!r} is not a camera")
-        self._camera, self._pose, self._lenses = camera, camera.default_pose, camera.default_intrinsics
         spread = (*[shift] * 3, *[math.radians(turn)] * 3, center_shift, center_shift)
-        self._low, self._high = (*(-x for x in spread), focal_scale[0]), (*spread, focal_scale[1])
-
-    def __call__(self, env: TaskEnv, env_ids: Tensor) -> None:
-        shift, turn, center, zoom = env.rng.uniform(self._low, self._high, env_ids=env_ids).split((3, 3, 2, 1), 1)
-        change = torch.cat([shift, quat_of_rotation_vector(turn)], 1)
-        self._camera.set_local_pose(composed(self._pose.expand_as(change), change), env_ids)
-        lenses = [torch.cat([lens[:2] * zoom, lens[2:] + center], 1) for lens in self._lenses]
+        low, high = (*(-x for x in spread), focal_scale[0]), (*spread, focal_scale[1])
+        shifts, turns, centers, zooms = env.rng.uniform(low, high, env_ids=env_ids).split((3, 3, 2, 1), 1)
+        change = torch.cat([shifts, quat_of_rotation_vector(turns)], 1)
+        self._camera.set_local_pose(composed(self._pose, change), env_ids)
+        lenses = [torch.cat([lens[:2] * zooms, lens[2:] + centers], 1) for lens in self._lenses]
         self._camera.set_intrinsics(*lenses, env_ids=env_ids)  # type: ignore[misc]

@@ -17,21 +17,23 @@ class PlaceOnTerrain:
     episode after seeding it is drawn from the easiest `start` share of the levels.
     """
 
-    def __init__(self, env: TaskEnv, start: Fraction = 0.5) -> None:
-        weights = torch.tensor([tile.weight for tile in env.terrain.cfg.tiles.values()], device=env.device)
+    def __init__(self, env: TaskEnv) -> None:
+        weights = torch.tensor(
+            [tile.weight for tile in env.terrain.cfg.tiles.values()], dtype=torch.float32, device=env.device
+        )
         self._kind_of = functools.partial(torch.bucketize, boundaries=weights.cumsum(0)[:-1] / weights.sum())
-        self._levels = start * env.terrain.cfg.levels
         self._has_level = torch.zeros(env.num_envs, dtype=torch.bool, device=env.device)
 
-    def __call__(self, env: TaskEnv, env_ids: Tensor) -> None:
+    def __call__(self, env: TaskEnv, env_ids: Tensor, start: Fraction = 0.5, asset: str | None = None) -> None:
         terrain, (kind, level) = env.terrain, env.rng.uniform(size=2, env_ids=env_ids).T.contiguous()
         terrain.kinds[env_ids] = self._kind_of(kind)
-        terrain.levels[env_ids] = terrain.levels[env_ids].where(self._has_level[env_ids], (level * self._levels).long())
+        first_level = (level * (start * terrain.cfg.levels)).long()
+        terrain.levels[env_ids] = terrain.levels[env_ids].where(self._has_level[env_ids], first_level)
         self._has_level.index_fill_(0, env_ids, True)
-        pose = env.robot.live.pose[env_ids]
+        pose = env.asset(asset).live.pose[env_ids]
         pose[:, :2] += terrain.get_origins(env_ids)[:, :2]
         pose[:, 2] += terrain.get_heights(pose)
-        env.robot.set_local_pose(pose, env_ids)
+        env.asset(asset).set_local_pose(pose, env_ids)
 
     def reset(self, env_ids: Tensor) -> None:
         """Levels outlast an episode."""
@@ -40,30 +42,30 @@ class PlaceOnTerrain:
         self._has_level.index_fill_(0, env_ids, False)
 
 
-def terrain_levels(env: TaskEnv, env_ids: Tensor, command: str = "velocity") -> None:
+def terrain_levels(env: TaskEnv, env_ids: Tensor, command: str = "velocity", asset: str | None = None) -> Tensor:
     """A curriculum: one level up after walking off the tile, and one down after a fall or for hardly moving.
 
-    An env that masters the hardest level goes to a random one.
+    An env that masters the hardest level goes to a random one. Returns every env's level.
     """
     terrain, fell = env.terrain, env.terminated[env_ids]
-    walked = (env.robot.live.pose[env_ids, :2] - terrain.get_origins(env_ids)[:, :2]).norm(
-        dim=1
-    ) / terrain.cfg.tile_size
+    from_origin = env.asset(asset).live.pose[env_ids, :2] - terrain.get_origins(env_ids)[:, :2]
+    walked = from_origin.norm(dim=1) / terrain.cfg.tile_size
     is_stuck = (walked < 0.25) & (env.commands[command][env_ids, :2].norm(dim=1) > STANDING_STILL)
     levels = terrain.levels[env_ids] + ((walked > 0.5) & ~fell).long() - (fell | is_stuck).long()
     anywhere = (env.rng.uniform(env_ids=env_ids) * terrain.cfg.levels).long()
     terrain.levels[env_ids] = levels.clamp(min=0).where(levels < terrain.cfg.levels, anywhere)
+    return terrain.levels
 
 
-def off_terrain(env: TaskEnv, margin: float = 1.0) -> Tensor:
+def off_terrain(env: TaskEnv, margin: float = 1.0, asset: str | None = None) -> Tensor:
     """A termination, best marked as a time-out: the robot is within `margin` metres of the terrain's rim."""
-    place, (low, high) = env.robot.live.pose[:, :2], env.terrain.bounds
-    return (place - low).minimum(high - place).amin(1) < margin
+    place, (low, high) = env.asset(asset).live.pose[:, :2], env.terrain.bounds
+    return ((place < low + margin) | (place > high - margin)).any(1)
 
 
 def height_scan(
     env: TaskEnv, sensor: str = "scan", offset: float = 0.0, limit: Positive = 1.0, clean: bool = False
 ) -> Tensor:
-    """(B, N): each ray's distance less `offset`, within `limit`. A void reads as the deepest drop."""
+    """Each ray's distance (B, N) less `offset`, within `limit`. A void reads as the deepest drop."""
     data = env.sim.get_sensor(sensor).get_data(copy=False, clean=clean)
     return (data["distance"] - offset).clamp_(-limit, limit).where(data["is_valid"], limit)

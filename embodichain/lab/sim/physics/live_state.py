@@ -22,6 +22,7 @@ def _vector(row: wp.array[Any], at: int) -> wp.vec3:
 @for_each_precision
 @wp.kernel
 def _gather(
+    first_thread: int,
     changed_at: wp.array[wp.int64],
     seen: wp.int64,
     all_qpos: wp.array2d[Any],
@@ -42,7 +43,7 @@ def _gather(
     qvel: wp.array2d[float],
     applied_effort: wp.array2d[float],
 ) -> None:
-    env = wp.tid()
+    env = first_thread + wp.tid()
     if changed_at[env] <= seen:
         return
     if free_joint[0] >= 0:

@@ -69,6 +69,12 @@ class Flaws:
             self._rng.uniform(env_ids=self._ids(used))
         self._restart(ids)
 
+    def set_noise(self, key: str, noise: NoiseCfg) -> None:
+        """Change the noise of a key that has some, from the next sample on."""
+        if (noise.bias or noise.drift) and key not in self._offsets:
+            raise ValueError("a bias or a drift can change only on a sensor that was made with one")
+        self._sensor.cfg.noise[key] = noise.copy()
+
     def substeps_to_next_sample(self) -> int:
         """In any env."""
         return int((np.ceil((self._ticks(self.ages) + 1) * self._period - _ROUNDING) - self.ages).min())

@@ -22,6 +22,7 @@ _FULLY, _YAW = range(2)
 
 @wp.kernel
 def _place(
+    first_thread: int,
     frames: wp.array2d[wp.transform],
     parents: wp.array[int],
     local: wp.array[wp.transform],
@@ -29,7 +30,7 @@ def _place(
     turning: int,
     out: wp.array[wp.transform],
 ) -> None:
-    env = wp.tid()
+    env = first_thread + wp.tid()
     parent = frames[env, parents[env]]
     if turning != _FULLY:
         ahead = wp.transform_vector(parent, wp.vec3(1.0, 0.0, 0.0))

@@ -100,10 +100,11 @@ class ContactHistory:
         """The live records (B, K) of `BodyContact` behind the fields, for Warp kernels to read."""
         self._contact_count = torch.zeros(self.num_envs, dtype=torch.int32, device=self.device)
         state = {"bodies": self.bodies, "contact_count": self._contact_count}
-        self._begin_interval = Launcher(begin_interval, self.device, **state)
+        self._begin_interval = Launcher(begin_interval, self.device, divides_from=8192, **state)
         self._reduce_rows = Launcher(
             reduce_rows,
             self.device,
+            divides_from=1024,
             tracked=self.actor_ids,
             counterparts=self._counterparts,
             accept_all=counterpart_ids is None,

@@ -59,6 +59,7 @@ def _advanced(body: BodyContact, force: wp.vec3, touching: bool, dt: wp.float64)
 
 @wp.kernel
 def reduce_rows(
+    first_thread: int,
     rows: wp.array2d[ContactRow],
     ids: wp.array2d[wp.vec2i],
     bounds: wp.array2d[int],
@@ -73,7 +74,7 @@ def reduce_rows(
     bodies: wp.array2d[BodyContact],
     contact_count: wp.array[int],
 ) -> None:
-    env = wp.tid()
+    env = first_thread + wp.tid()
     pairs, ends, allowed = ids[env], bounds[env], counterparts[env]
     touched_substeps = wp.int32(0)  # A bit for each.
     rate = float(wp.float64(1.0) / dt)
@@ -117,8 +118,8 @@ def reduce_rows(
 
 
 @wp.kernel
-def begin_interval(bodies: wp.array2d[BodyContact], contact_count: wp.array[int]) -> None:
-    env = wp.tid()
+def begin_interval(first_thread: int, bodies: wp.array2d[BodyContact], contact_count: wp.array[int]) -> None:
+    env = first_thread + wp.tid()
     contact_count[env] = 0
     for slot in range(bodies.shape[1]):
         body = bodies[env, slot]
