@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
+import mujoco
 import torch
 from torch import Tensor
 
@@ -158,6 +159,7 @@ class EndEffectorDelta(Action):
         self._max_error = self._scale.new_tensor([cfg.max_position_error, cfg.max_rotation_error][: self.size // 3])
         self._regulariser = torch.ones_like(self._scale).diag() * max(cfg.damping**2, 1e-8)
         self._control_limits = robot.control_limits[ids].unbind(1)
+        self._first_lead = self._scale.new_tensor(_gravity_efforts(env, robot, ids)) / robot.default_gains(ids)[0]
 
     def apply(self, action: Tensor) -> None:
         robot, move = self._robot, action * self._scale
@@ -169,9 +171,9 @@ class EndEffectorDelta(Action):
 
         pose, has_target = robot.get_link_pose(self._cfg.link), self._has_target[:, None]
         error = pose_error(self.target_pose, pose)[:, : self.size] * has_target
-        lead = (robot.get_control()[:, self._controls] - qpos) * has_target
+        lead = torch.where(has_target, robot.get_control()[:, self._controls] - qpos, self._first_lead)
         lag = self._LAG * _times(jacobian, robot.get_qvel()[:, self._joints])
-        allowed = self._max_error + _lengths(lag)
+        allowed = self._max_error + 3 * _lengths(lag)
 
         # A hand that is held back drags its target along, and so builds up neither an error nor a force.
         kept = error * (allowed / _lengths(error)).clamp(max=1).repeat_interleave(3, 1)
@@ -191,6 +193,15 @@ class EndEffectorDelta(Action):
     def state_tensors(self) -> dict[str, Tensor]:
         """What a snapshot keeps."""
         return {"target_pose": self.target_pose, "has_target": self._has_target}
+
+
+def _gravity_efforts(env: "TaskEnv", robot: Articulation, control_ids: list[int]) -> list[float]:
+    """What some drives must apply to hold the robot in its default pose."""
+    data = mujoco.MjData(model := env.sim.physics_model)
+    mujoco.mj_resetDataKeyframe(model, data, 0)
+    mujoco.mj_forward(model, data)
+    dofs = [model.joint(f"{robot.uid}/{robot.control_joints[i]}").dofadr[0] for i in control_ids]
+    return (data.qfrc_bias - data.qfrc_gravcomp)[dofs].tolist()
 
 
 def _times(matrices: Tensor, vectors: Tensor) -> Tensor:

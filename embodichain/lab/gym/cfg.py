@@ -75,6 +75,8 @@ class HistoryCfg(Config):
     """Names or regular expressions. None is the whole asset."""
     geoms: str | list[str] | None = None
     """Names or regular expressions of the asset's geoms, to track these in place of links."""
+    without_geoms: str | list[str] | None = None
+    """Geoms whose contacts do not count, such as the foot of a shin."""
     against: str | list[str] | None = None
     """Uids, "uid/link" patterns, or "static" for all that is fixed to the world. None is anything."""
     force_threshold: NonNegative = 0.0

@@ -26,7 +26,7 @@ from embodichain.lab.gym.managers.rewards import RewardManager
 from embodichain.lab.gym.managers.term import Term, config_path
 from embodichain.lab.gym.managers.terminations import TerminationManager
 from embodichain.lab.gym.managers.timers import Timers
-from embodichain.lab.gym.task_scene import add_history, populate
+from embodichain.lab.gym.task_scene import add_history, populate, substeps_of
 from embodichain.lab.sim import Articulation, Robot, SimulationManager, Terrain
 from embodichain.lab.sim.assets import Asset
 from embodichain.lab.sim.physics.kernel_threads import KernelThreads
@@ -298,7 +298,7 @@ class TaskEnv(VectorEnv[Any, Any, Any]):
     def _build_scene(self, cfg: TaskCfg) -> None:
         _prefer_own_servos(cfg)
         self._robot = populate(self.sim, cfg, renders=self.render_mode is not None)
-        self.substeps = cfg.substeps
+        self.substeps = substeps_of(self.sim, cfg)
         self.control_dt = self.sim.physics_dt * self.substeps
         self.metadata["render_fps"] = round(1 / self.control_dt)
         cameras = [x for x in self.sim.sensors.values() if isinstance(x, Camera) and not x.is_observed]

@@ -114,7 +114,7 @@ class LiveState:
                 **self._arguments,
             )
         if free_joint is None:
-            poses, velocities = backend.frames()
+            poses, velocities = world.frames()
             gather.bind(poses=poses[:, self._root], velocities=velocities[:, self._root])
         gather(world.num_envs, seen=self.revision)
         self.revision = world.revision

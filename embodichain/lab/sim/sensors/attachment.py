@@ -24,7 +24,7 @@ def resolve_parent_nodes(parent: str, assets: Mapping[str, Any], num_envs: int) 
             }
     found = [parent] if parent in places else [key for key, (_, name) in places.items() if name == parent]
     roots = {uid: (asset, asset.root_name) for uid, asset in assets.items() if isinstance(asset, Asset)}
-    if parent in roots and (not found or isinstance(assets[parent], RigidObject)):
+    if parent in roots and parent not in found and (not found or isinstance(assets[parent], RigidObject)):
         found.append(parent)
     places |= roots
     if not found:

@@ -162,7 +162,7 @@ class Imu(_LoadSensor):
         if self._is_on_root:  # A free root's motion is in the state itself, and needs no kinematics.
             pose, velocity = self._asset.live.pose, self._asset.live.velocity
         else:
-            pose, velocity = (table[:, self._body] for table in world.backend.frames())
+            pose, velocity = (table[:, self._body] for table in world.frames())
         self._read(self.num_instances, loads=world.loads(self._body), poses=pose, velocities=velocity)
 
 

@@ -85,6 +85,6 @@ class Mount:
             self._parents_scene = world.scene
         out = torch.empty_like(self.local)
         self._place(
-            len(out), frames=world.backend.frames()[0], offset=self._no_offset if offset is None else offset, out=out
+            len(out), frames=world.frames()[0], offset=self._no_offset if offset is None else offset, out=out
         )
         return out
