@@ -50,6 +50,9 @@ rewards:
 terminations:
   dropped: {params: {depth: 0.1}}
 
+metrics:
+  success: {params: {height: 0.1}}
+
 events:
   place_cube: {params: {shift: 0.1}}
 

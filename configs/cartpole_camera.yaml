@@ -1,6 +1,6 @@
 # The robot and the numbers of EmbodiChain/CartpoleCamera-v0.
 
-sim: {physics_dt: 0.01}
+sim: {physics_dt: 0.01, contact_preset: fast}
 substeps: 4
 max_episode_steps: 250
 

@@ -3,6 +3,7 @@
 
 sim:
   physics_dt: 0.005
+  contact_preset: fast # Feet need no firm grip, and it is cheaper.
   # Left open, these come from the robot's file, or else are implicitfast, newton, pyramidal, 100 and 50.
   integrator: null
   solver: null

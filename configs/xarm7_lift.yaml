@@ -7,7 +7,7 @@ robot:
   fpath: xarm7.xml # Yours.
   init_pos: [0, 0, 0.4]
   joint_drive_props: {armature: {joint.: 0.5, .*_driver_joint: 0.1}} # With less, its servos chatter between their effort limits.
-  gravity_compensation: true # Its moves start from where the hand is, so any sag would add up.
+  gravity_compensation: true # As its own controller does.
 
 sensor:
   - uid: wrist

@@ -19,7 +19,7 @@ from embodichain.lab.gym import (
 from embodichain.lab.sim.cfg import RobotCfg
 from embodichain.lab.sim.sensors import CameraCfg, ContactSensorCfg, StereoCameraCfg
 from embodichain.utils.config_files import overlay
-from embodichain.utils.rotations import quat_to_matrix
+from embodichain.utils.rotations import quat_to_matrix, yaw_of
 
 
 def hand_pose(env: TaskEnv, site: str = "grasp") -> Tensor:
@@ -52,6 +52,11 @@ def lift(env: TaskEnv, height: float) -> Tensor:
     return (rise(env) / height).clamp(0, 1) * grasped(env)
 
 
+def holds_aloft(env: TaskEnv, height: float) -> Tensor:
+    """The grasped cube is at least `height` metres up."""
+    return (rise(env) >= height) & grasped(env)
+
+
 def dropped(env: TaskEnv, depth: float) -> Tensor:
     """The cube has fallen off the table."""
     return rise(env) < -depth
@@ -63,14 +68,15 @@ def scripted_action(env: TaskEnv) -> Tensor:
     offset = (cube - hand)[:, :3]
     is_holding = grasped(env)
     is_above = offset[:, :2].norm(dim=1) < 0.01
+    offset[:, :2] *= ~is_holding[:, None]
     offset[:, 2] = torch.where(is_holding, 0.2 - rise(env), offset[:, 2] + 0.06 * ~is_above)
     # A cube looks the same after a quarter turn, so take the shortest turn that squares the hand with it.
-    hand_axes, cube_axes = quat_to_matrix(hand[:, 3:]), quat_to_matrix(cube[:, 3:])
-    yaw = cube_axes[:, 1, 0].atan2(cube_axes[:, 0, 0]) - hand_axes[:, 1, 0].atan2(hand_axes[:, 0, 0])
+    yaw = yaw_of(cube[:, 3:]) - yaw_of(hand[:, 3:])
     turn = ((yaw + torch.pi / 4) % (torch.pi / 2) - torch.pi / 4) * ~is_holding
+    hand_axes = quat_to_matrix(hand[:, 3:])
     level = torch.stack([hand_axes[:, 1, 2], -hand_axes[:, 0, 2]], 1) * hand_axes[:, 2, 2:].sign()
     grip = torch.where(is_holding | (offset.norm(dim=1) < 0.008), -1.0, 1.0)
-    return torch.cat([40 * offset, 5 * level, 5 * turn[:, None], grip[:, None]], 1).clamp(-1, 1)
+    return torch.cat([8 * offset, 2 * level, 2 * turn[:, None], grip[:, None]], 1).clamp(-1, 1)
 
 
 def arm_lift() -> TaskCfg:
@@ -104,6 +110,7 @@ def arm_lift() -> TaskCfg:
             "action_rate": RewardCfg(terms.action_rate),
         },
         terminations={"dropped": TermCfg(dropped)},
+        metrics={"success": TermCfg(holds_aloft)},
         events={"place_cube": EventCfg(terms.randomize_root, params={"asset": "cube"})},
     )
     return overlay(task, FOLDER / "arm_lift.yaml")

@@ -25,14 +25,7 @@ def evaluate(policy: Policy, seed: int) -> dict[str, Any]:
     ended = None
     is_running = torch.ones(env.num_envs, dtype=torch.bool, device=env.device)
     steps, returns, failures = torch.zeros(3, env.num_envs, device=env.device)
-    at_end = {
-        key: dict.fromkeys(names, 0.0)
-        for key, names in {
-            "log": env.cfg.rewards,
-            "terminations": env.cfg.terminations,
-            "metrics": env.cfg.metrics,
-        }.items()
-    }
+    at_end: dict[str, dict[str, float]] = {"log": {}, "terminations": {}, "metrics": {}}
     gait = _Gait(env) if _Gait.applies_to(env) else None
     while is_running.any():
         command = env.commands["velocity"].clone() if gait else None
@@ -44,7 +37,7 @@ def evaluate(policy: Policy, seed: int) -> dict[str, Any]:
         if (is_last := ended & is_running).any():
             for key, means in at_end.items():
                 for name, values in info[key].items():
-                    means[name] += values[is_last].sum().item() / env.num_envs
+                    means[name] = means.get(name, 0.0) + values[is_last].sum().item() / env.num_envs
         is_running = is_running & ~ended
         if gait and command is not None:
             gait.add(command, is_running)  # An env that ended shows its next episode.

@@ -105,7 +105,7 @@ class Launcher:
     `first_thread: int`, which the launcher supplies, and adds that to `wp.tid()`.
     """
 
-    def __init__(self, kernel: Any, device: torch.device, *, divides_from: int = 2048, **arguments: Any) -> None:
+    def __init__(self, kernel: Any, device: torch.device, *, divides_from: Any = 2048, **arguments: Any) -> None:
         """`divides_from` is the least number of threads that is worth the 0.1 ms that waking other cores takes."""
         self._launch = wp.Launch(kernel, warp_device(device))
         self._device = device
@@ -194,7 +194,7 @@ class Launcher:
 class _Division:
     """A launch cut into parts, each with its own bounds and its own copy of the arguments."""
 
-    def __init__(self, launch: Any, packed: ctypes.Structure, threads: int, parts: int) -> None:
+    def __init__(self, launch: Any, packed: Any, threads: int, parts: int) -> None:
         self.key = threads, parts
         ends = np.arange(parts + 1) * threads // parts
         self._bounds = []

@@ -78,7 +78,7 @@ class Viewer:
         """Start the plots and the count of steps anew."""
         self._steps, self._sums = (
             0,
-            torch.zeros(len(self._env.cfg.rewards), self._env.num_envs, device=self._env.device),
+            torch.zeros(len(self._env.cfg.rewards), self._env.num_envs, dtype=torch.float32, device=self._env.device),
         )
         for plot in self._plots.values():
             plot.clear()

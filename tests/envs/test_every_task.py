@@ -64,7 +64,8 @@ def test_outputs_lie_in_their_spaces(task, mode):
     assert envs.reset(seed=0)[0] in envs.observation_space and envs.metadata["autoreset_mode"] is mode
     for action in actions(envs, 10):
         obs, reward, terminated, truncated, info = envs.step(action)
-        assert obs in envs.observation_space and info.get("final_obs", obs) in envs.observation_space
+        assert obs in envs.observation_space
+        assert all(row is None or row in envs.single_observation_space for row in info.get("final_obs", ()))
         assert (reward.dtype, terminated.dtype, truncated.dtype, reward.shape) == (np.float32, bool, bool, (3,))
 
 

@@ -170,7 +170,7 @@ class EndEffectorDelta(Action):
             return robot.set_control(qpos + _times(inverse, move), self._controls)
 
         pose, has_target = robot.get_link_pose(self._cfg.link), self._has_target[:, None]
-        error = pose_error(self.target_pose, pose)[:, : self.size] * has_target
+        error = pose_error(self.target_pose, pose)[:, : self.size].where(has_target, 0)
         lead = torch.where(has_target, robot.get_control()[:, self._controls] - qpos, self._first_lead)
         lag = self._LAG * _times(jacobian, robot.get_qvel()[:, self._joints])
         allowed = self._max_error + 3 * _lengths(lag)

@@ -39,6 +39,9 @@ class ConfigWatch:
     """Compares a config with what it last was. Finding that nothing has changed takes a few microseconds."""
 
     def __init__(self, cfg: Any) -> None:
+        self._cfg: Any
+        self._contents: list[Iterable[Any]]
+        self._objects: list[Any]
         self._accepted, contents = _walk(cfg)
         self._first = dict(self._accepted)
         self._remember(cfg, contents)

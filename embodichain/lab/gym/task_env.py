@@ -194,6 +194,7 @@ class TaskEnv(VectorEnv[Any, Any, Any]):
     @property
     def robot(self) -> Robot:
         """The robot of `cfg.robot`."""
+        self._check_open()
         if self._robot is None:
             raise ValueError("this task has no robot")
         return self._robot
@@ -247,7 +248,7 @@ class TaskEnv(VectorEnv[Any, Any, Any]):
         self._check_started("get_state()")
         with self._own_settings():
             self._follow_config()
-            return take_snapshot(self.sim, env_ids, {"task": self._state_tensors()})
+            return take_snapshot(self.sim, env_ids, {"task": self._state_tensors()}, self.substeps)
 
     def set_state(self, state: TensorDict, env_ids: Ids = None) -> TensorDict:
         """Restore some envs as `SimulationManager.set_state` does. Returns the observation to go on from."""
@@ -258,7 +259,8 @@ class TaskEnv(VectorEnv[Any, Any, Any]):
             self._follow_config()
             self.revision += 1
             live = self._state_tensors()
-            restore_snapshot(self.sim, task_state.upgraded_snapshot(self, state, live), env_ids, {"task": live})
+            state = task_state.upgraded_snapshot(self, state, live)
+            restore_snapshot(self.sim, state, env_ids, {"task": live}, self.substeps)
             self._has_started = True
             return self.observation_manager.latest()
 
@@ -294,6 +296,9 @@ class TaskEnv(VectorEnv[Any, Any, Any]):
     def close_extras(self, **kwargs: Any) -> None:
         self._kernel_threads.close()
         self.sim.close()
+        # The managers refer back to the env, and would hold their memory until a full garbage collection.
+        for name in [name for name in vars(self) if name.endswith(("_manager", "_timers", "_robot", "_film_camera"))]:
+            delattr(self, name)
 
     def _build_scene(self, cfg: TaskCfg) -> None:
         _prefer_own_servos(cfg)
@@ -336,9 +341,7 @@ class TaskEnv(VectorEnv[Any, Any, Any]):
     @contextmanager
     def _own_settings(self) -> Iterator[None]:
         """Torch runs on one thread and at full precision, whatever the caller has set. Kernels get the other cores."""
-        casts = torch.is_autocast_enabled(self.device.type)
-        precision = torch.autocast(self.device.type, enabled=False) if casts else nullcontext()
-        with SerialTorch(), precision, spread_over(self._kernel_threads):
+        with SerialTorch(), spread_over(self._kernel_threads):
             yield
 
     def _find_due(self, ended: Tensor, waiting: Tensor) -> _Due:
@@ -400,7 +403,7 @@ class TaskEnv(VectorEnv[Any, Any, Any]):
                     pass
                 case ("sensor", index, "noise", key, _) if (sensor := self.cfg.sensor[index]).uid in self.sim.sensors:
                     with config_path(*map(str, change)):
-                        self.sim.get_sensor(sensor.uid).flaws.set_noise(key, sensor.noise[key])
+                        self.sim.get_sensor(str(sensor.uid)).flaws.set_noise(key, sensor.noise[key])
                 case (section, _, *fields) if section in managers:
                     with torch.inference_mode(False):
                         managers[section].follow(change)
@@ -465,13 +468,17 @@ def task_env_of(envs: Any, mode: AutoresetMode) -> TaskEnv:
 def _prefer_own_servos(cfg: TaskCfg) -> None:
     """Take the task's `fallback_drives` off a robot whose file has position servos of its own."""
     fallback, drives = cfg.fallback_drives, cfg.robot and cfg.robot.joint_drive_props
-    if not (cfg.robot and fallback and drives) or drives.replace(armature=None, max_effort=None) != fallback:
+    if not (cfg.robot and fallback and drives) or _gains(drives) != _gains(fallback):
         return
     with SimulationManager() as probe, warnings.catch_warnings(action="ignore"), config_path("robot"):
         kinds = set(probe.add_robot(cfg.robot.replace(joint_drive_props=None)).control_types)
     if kinds == {"position"}:
         rest = drives.replace(stiffness=None, damping=None)
         cfg.robot.joint_drive_props = None if rest == type(drives)() else rest
+
+
+def _gains(drives: Any) -> tuple[Any, ...]:
+    return drives.drive_type, drives.stiffness, drives.damping
 
 
 def _selected_envs(options: Mapping[str, Any], num_envs: int, device: torch.device) -> Tensor:

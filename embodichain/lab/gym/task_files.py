@@ -110,6 +110,9 @@ def _upgrade(data: dict[str, Any]) -> None:
     for shape in (entry.get("shape", {}) for entry in data.get("rigid_object", [])):
         if shape.get("shape_type") == "Mesh":
             pin(shape, gltf_up="z", collision="hull")
+    for action in data.get("actions", {}).values():
+        if action.get("action_type") == "EndEffectorDeltaAction":
+            pin(action, relative_to="measured")
 
 
 def _function_of(task: Task) -> Callable[[], TaskCfg]:

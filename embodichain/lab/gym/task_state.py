@@ -29,7 +29,7 @@ def upgraded_snapshot(env: "TaskEnv", state: Any, live: dict[str, Any]) -> Any:
     """
     if not isinstance(state, TensorDictBase) or ("live", "task") not in state.keys(True):
         return state
-    if state.get("format_version", torch.zeros(())).ne(1).any() or ("live", "task", "holders") in state.keys(True):
+    if state.get("format_version", torch.zeros(())).ne(1).any():
         return state
     state = state.reshape(-1).to(env.device).clone()
     task, size = state["live", "task"], state.numel()

@@ -10,6 +10,7 @@ from torch import Tensor
 from embodichain.lab.gym.actions import Action
 from embodichain.lab.gym.managers.term import undone
 from embodichain.lab.sim.physics.backend import STATE_FIELDS
+from embodichain.utils.memory import check_fits
 from embodichain.utils.tensors import ALL, Ids, checked_ids, checked_values, count, refuse_unless
 
 if TYPE_CHECKING:
@@ -46,6 +47,7 @@ class ActionDelay:
             raise ValueError(f"an action delay must be from 0 to {_LONGEST:g} s, got {seconds}")
         self._longest = max(self._longest, round(seconds / self._env.sim.physics_dt))
         if (missing := self._longest // self._env.substeps + 2 - self.queue.shape[1]) > 0:
+            check_fits(2 * missing * self.queue[:, 0].nbytes, f"an action delay of {seconds} s", self._env.device)
             with torch.inference_mode(False):
                 self.queue = torch.cat([self.queue, self.queue[:, -1:].expand(-1, missing, -1)], 1)
 

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 wp.set_module_options({"enable_backward": False})
 
 _VALUES_WORTH_DIVIDING = 2**17
+_BYTES_PER_VALUE = 22  # In the latest, the returned and the final observation, and in the space's bounds.
 
 
 @wp.func
@@ -80,7 +81,8 @@ class _Group:
         self.paths = [("observations", name, "terms", term) for term in widths]
         history, ends = env.cfg.observations[name].history, np.cumsum(list(widths.values())).tolist()
         size = history * ends[-1]
-        check_fits(3 * 4 * env.num_envs * size, f"observations.{name}, with a history of {history:,},", env.device)
+        what = f"observations.{name} with a history of {history:,} steps in {env.num_envs:,} envs"
+        check_fits(_BYTES_PER_VALUE * env.num_envs * size, what, env.device)
         self.last = torch.zeros(env.num_envs, size, dtype=torch.float32, device=env.device)
         older = size - ends[-1]
         self.layout = {x: slice(older + end - widths[x], older + end) for x, end in zip(widths, ends, strict=True)}
@@ -103,7 +105,7 @@ class _Group:
 
     def write(self, values: dict[Path, Tensor], env_ids: Tensor, out: Tensor, advances: bool) -> Tensor:
         """Fill some rows of `out`, which is like `last`, with the next observation; and of `last` if it `advances`."""
-        addresses = upload([values[path].data_ptr() for path in self.paths], out.device, torch.int64)
+        addresses = upload([values[path].data_ptr() for path in self.paths], out.device)
         self._assemble(env_ids.shape[0], addresses=addresses, envs=env_ids, advances=int(advances), out=out)
         return out
 

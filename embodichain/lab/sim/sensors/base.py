@@ -193,9 +193,12 @@ class BaseSensor(BatchEntity, ABC):
         self._forget(envs)
 
     def destroy(self) -> None:
-        """Leave the manager. The sensor cannot be read afterwards."""
+        """Leave the manager and free the data. The sensor cannot be read afterwards."""
         if hasattr(self, "sim"):
             self.sim.release_sensor(self)
+        if type(self).__module__.startswith("embodichain."):  # A user's sensor may still need its attributes.
+            for name in [name for name in vars(self) if name.startswith("_") or name == "flaws"]:
+                delattr(self, name)  # They hold images and, through the scene, every mesh.
         self._is_destroyed = True
 
     def _forget(self, envs: Index) -> None:

@@ -196,12 +196,6 @@ class Camera(BaseSensor):
         self._mount.local[envs] = self._initial_pose
         self._forget(envs)
 
-    def destroy(self) -> None:
-        """Leave the manager, and free the images."""
-        super().destroy()
-        self._images.clear()
-        self._data.clear()
-
     def _copied(self, data: TensorDict) -> TensorDict:
         images = self.sim.renderer.copies([image.contiguous() for image in data.values()])
         return TensorDict(dict(zip(data.keys(), images, strict=True)), data.batch_size, data.device)
