@@ -48,7 +48,7 @@ def row(cfg: TaskCfg, num_envs: int, seconds: float) -> list[str]:
     rsl_rl, sb3, state = RslRlEnv(same, inputs), Sb3Env(same, inputs), [torchrl.reset()]
 
     def manager(actions: object) -> None:
-        same.sim.update(cfg.substeps)
+        same.sim.update(same.substeps)
         for uid in cfg.observed_sensors:
             same.sim.get_sensor(uid).get_data()
 

@@ -11,12 +11,14 @@ from rich.console import Console
 from rich.table import Table
 
 from embodichain.bench import steps as measure
+from embodichain.bench.projection import projected_share
 from embodichain.lab.gym.task_files import load_task
 from embodichain.lab.sim.scene.importers.file_lookup import existing_file
 from embodichain.utils.config_files import ConfigSource
 from embodichain.utils.cores import usable_cores
 
-_ENVS_FOR_MEMORY = 4096
+_ENVS_FOR_MEMORY = _ENVS_FOR_PROJECTION = 4096
+_PROJECTED_CORES = 16
 
 
 _INSTALL = 'is not installed. To compare with it, run in the checkout: pip install ".[bench]"'
@@ -38,7 +40,7 @@ def introduce(sizes: tuple[int, ...], seconds: float, robots: tuple[Path, ...]) 
 def report_steps(
     task: str, changes: list[ConfigSource], sizes: tuple[int, ...], seconds: float, with_envpool: bool
 ) -> None:
-    """Print the env steps/s at each batch size, the memory of an env, and the comparison with EnvPool."""
+    """Print the env steps/s at each batch size, a projection to more cores, an env's memory, and EnvPool's speed."""
     cfg = load_task(task, *changes)
     console.print(f"{task}: env steps/s with random actions and resets.")
     table = Table("envs", "env.step", "bare physics", "share of bare")
@@ -52,6 +54,15 @@ def report_steps(
             f"{measure.median_ratio(ours, bare):.1%}",
         )
     console.print(table)
+
+    if cfg.sim.device == "cpu" and cfg.sim.backend in ("auto", "mujoco"):
+        size = min(max(sizes), _ENVS_FOR_PROJECTION)
+        with console.status("Timing the part that runs on one core"):
+            serial, share = projected_share(cfg, size, seconds, _PROJECTED_CORES)
+        console.print(
+            f"At {size:,} envs, {1e6 * serial / size:.2f} µs of each env's step runs on one core. "
+            f"Projection, not a measurement: {share:.0%} of bare physics on {_PROJECTED_CORES} cores."
+        )
 
     with console.status("Measuring memory"):
         console.print(f"Memory: {measure.bytes_per_env(cfg, _ENVS_FOR_MEMORY) / 1000:.1f} KB for each added env")

@@ -46,12 +46,20 @@ def against_bare_physics(
     with fallen robots, whose many contacts would flatter the env.
     """
     envs = running(cfg, num_envs, warm_up=warm_up)
-    sim = envs.sim
-    load, step = (_bare_batch if sim.world.engine == "mujoco" else _bare_warp)(envs)
     steps = min(max(_ENV_STEPS_PER_ROUND // num_envs, 2), 100)
     run = stepper(envs, steps)
+    replay = replayer(envs, run)
+    rates = take_turns([run, lambda: steps * num_envs / replay(timed)], seconds)
+    envs.close()
+    return rates
 
-    def replay() -> float:
+
+def replayer(envs: Any, run: Round) -> Callable[[Callable[[Callable[[], object]], float]], float]:
+    """A function that records a round of the env, and gives the seconds that bare physics takes for it by a timer."""
+    sim = envs.sim
+    load, step = (_bare_batch if sim.world.engine == "mujoco" else _bare_warp)(envs)
+
+    def replay(timer: Callable[[Callable[[], object]], float]) -> float:
         starts = []
 
         def record_and_advance(*arguments: Any) -> None:
@@ -66,12 +74,10 @@ def against_bare_physics(
             for name, values in start.items():
                 if values.numel():
                     load(name, values)
-            elapsed += timed(step)
-        return steps * num_envs / elapsed
+            elapsed += timer(step)
+        return elapsed
 
-    rates = take_turns([run, replay], seconds)
-    envs.close()
-    return rates
+    return replay
 
 
 def _bare_batch(envs: Any) -> tuple[Callable[[str, torch.Tensor], object], Callable[[], object]]:

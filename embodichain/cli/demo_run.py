@@ -13,12 +13,10 @@ from rich.console import Console
 from rich.progress import track
 from rich.table import Table
 
-from embodichain.cli.demo_policy import SHIPPED_RUN, shipped_policy
 from embodichain.cli.footfalls import Footfalls
-from embodichain.lab.gym import TaskEnv
 from embodichain.lab.gym.terms.feet import foot_names
 from embodichain.lab.sim.sensors import StereoCameraCfg
-from embodichain.utils.config_files import overlay
+from embodichain.learn.policy import SHIPPED_RUN, Policy
 from embodichain.utils.cores import SerialTorch
 from embodichain.viz.camera_sheet import save_camera_sheet
 
@@ -59,10 +57,10 @@ def _lift(out: Path) -> None:
 
 def _walk(console: Console, num_envs: int, seconds: float, out: Path) -> None:
     with console.status("Building the scene (the first run also compiles the kernels)"):
-        cfg = overlay(SHIPPED_RUN.read_config(), _FILMED | {"sim": {"num_envs": num_envs, "num_threads": None}})
-        envs = TaskEnv(cfg, render_mode="rgb_array")
+        policy = Policy(SHIPPED_RUN.path, _FILMED, num_envs=num_envs, films=True)
+        envs = policy.env
         obs = envs.reset(seed=0)[0]
-    policy, names, footfalls = shipped_policy(), foot_names(envs), Footfalls(envs)
+    names, footfalls = foot_names(envs), Footfalls(envs)
     steps = round(seconds / envs.control_dt)
     flights, air_time = torch.zeros(2, len(names))
     falls, elapsed, frames = 0, 0.0, []
@@ -70,7 +68,7 @@ def _walk(console: Console, num_envs: int, seconds: float, out: Path) -> None:
     for step in track(range(steps), f"Walking {num_envs} quadrupeds", console=console):
         with SerialTorch():
             started = time.perf_counter()
-            obs, _, terminated, *_ = envs.step(policy(obs["policy"]))
+            obs, _, terminated, *_ = envs.step(policy(obs))
             elapsed += time.perf_counter() - started
         falls += int(terminated.sum())
         landed = envs.histories["feet"].landed_air_time

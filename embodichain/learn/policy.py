@@ -6,11 +6,15 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
+from embodichain.configs import FOLDER
 from embodichain.lab.gym import TaskEnv
 from embodichain.learn.inputs import NetworkInputs
 from embodichain.learn.ppo import all_inputs, build_ppo, input_names
 from embodichain.learn.run_folder import RunFolder, read_checkpoint
 from embodichain.utils.config_files import ConfigSource, overlay
+
+SHIPPED_RUN = RunFolder(FOLDER / "policies" / "quadruped_velocity")
+"""The trained quadruped that the demo shows."""
 
 
 class Policy:

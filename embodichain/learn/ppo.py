@@ -2,20 +2,18 @@
 
 import contextlib
 import io
+import itertools
 from types import SimpleNamespace
 from typing import Any
 
+from rsl_rl.algorithms import PPO
 from tensordict import TensorDict
 
 from embodichain.lab.gym import TaskEnv
 from embodichain.lab.gym.train_cfg import NetworkCfg
 from embodichain.learn.inputs import observation_keys
 from embodichain.utils.config import ConfigError
-from embodichain.utils.extras import needs_extra
 from embodichain.utils.memory import check_fits
-
-with needs_extra("train"):
-    from rsl_rl.algorithms import PPO
 
 
 def input_names(env: TaskEnv) -> dict[str, list[str]]:
@@ -47,6 +45,8 @@ def build_ppo(env: TaskEnv, obs: TensorDict, rank: int = 0, world_size: int = 1)
     check_fits(2 * obs.bytes() * train.steps_per_iteration, f"a rollout of {env.num_envs} envs", env.device)
 
     def model(network: NetworkCfg, inputs: list[str]) -> dict[str, Any]:
+        weights = sum(a * b for a, b in itertools.pairwise([obs.select(*inputs)[0].bytes() // 4, *network.hidden_dims]))
+        check_fits(16 * weights, f"a network with the hidden_dims {network.hidden_dims}", env.device)
         cfg = {"hidden_dims": network.hidden_dims, "activation": network.activation, "obs_normalization": True}
         images = [name for name in inputs if obs[name].ndim == 4]
         if not images:

@@ -5,16 +5,13 @@ from typing import Any
 
 import torch
 from gymnasium.vector import AutoresetMode
+from rsl_rl.env import VecEnv
 from tensordict import TensorDict
 from torch import Tensor
 
 from embodichain.lab.gym.task_env import task_env_of
 from embodichain.learn.inputs import NetworkInputs
 from embodichain.utils.cores import SerialTorch
-from embodichain.utils.extras import needs_extra
-
-with needs_extra("train"):
-    from rsl_rl.env import VecEnv
 
 
 class RslRlEnv(VecEnv):

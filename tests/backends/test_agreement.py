@@ -7,11 +7,11 @@ from embodichain.envs.arm_lift import rise, scripted_action
 from scenes import VELOCITY_TASK, G, add_ball, add_box, add_dog, add_touch, close, run, track
 from trot import trot_action
 
-from embodichain.cli.demo_policy import shipped_policy
 from embodichain.lab.sim import SimulationManager, SimulationManagerCfg
 from embodichain.lab.sim.cfg import RigidObjectCfg
 from embodichain.lab.sim.sensors import BaseSensor, SensorCfg, register_sensor
 from embodichain.lab.sim.shapes import CylinderCfg
+from embodichain.learn.policy import SHIPPED_RUN, Policy
 from embodichain.utils import configclass
 
 other_backends = pytest.mark.backends("warp", "mjx", default=False)
@@ -42,10 +42,13 @@ def test_a_trot_has_the_same_path_forces_and_air_times(make_sim):
 @other_backends
 def test_the_policy_trained_on_mujoco_walks(engine):
     config = {"sim": engine, "commands": {"velocity": {"forward": (0.8, 0.8), "standing": 0}}, "events": {"push": None}}
-    envs, policy = gym.make_vec(VELOCITY_TASK, num_envs=4, config=config), shipped_policy(engine["device"])
+    envs, policy = (
+        gym.make_vec(VELOCITY_TASK, num_envs=4, config=config),
+        Policy(SHIPPED_RUN.path).actor.to(engine["device"]).requires_grad_(False),
+    )
     obs, errors = envs.reset(seed=0)[0], []
     for _ in range(150):
-        obs, _, terminated, *_ = envs.step(policy(obs["policy"]))
+        obs, _, terminated, *_ = envs.step(policy(obs))
         errors.append((envs.robot.live.linear_velocity - envs.commands["velocity"])[:, :2].norm(dim=1))
         assert not terminated.any()
     assert torch.stack(errors[50:]).mean() < 0.2

@@ -12,10 +12,10 @@ from glide import GLIDE
 from scenes import TESTS_ON_PATH, TORCHRUN, close
 
 from embodichain.cli import main
-from embodichain.cli.demo_policy import SHIPPED_RUN
 from embodichain.data import RecordEpisodes, Recording
 from embodichain.lab.gym.task_files import from_resolved
 from embodichain.lab.sim.sensors import CameraCfg
+from embodichain.learn.policy import SHIPPED_RUN
 
 
 @pytest.mark.parametrize("buffer_bytes", [1, 500, 2**20])

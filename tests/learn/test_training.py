@@ -16,8 +16,7 @@ from scenes import VELOCITY_TASK, close
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from embodichain.cli import main
-from embodichain.cli.demo_policy import SHIPPED_RUN, shipped_policy
-from embodichain.learn.policy import Policy
+from embodichain.learn.policy import SHIPPED_RUN, Policy
 from embodichain.learn.run_folder import RunFolder, read_checkpoint
 
 ITERATION = 16 * 20
@@ -191,14 +190,13 @@ def test_eval_measures_a_robot_that_cannot_move(capsys):
     assert limp["fall_rate"] == 1 and limp["episode_seconds"] < 2
 
 
-def test_onnx_and_the_demo_act_as_the_shipped_policy_does(tmp_path):
+def test_onnx_acts_as_the_shipped_policy_does(tmp_path):
     run("export", SHIPPED_RUN.path, "--out", tmp_path / "walk.onnx")
     assert sys.prefix.encode() not in (tmp_path / "walk.onnx").read_bytes()
     session = onnxruntime.InferenceSession(tmp_path / "walk.onnx")
     with Policy(SHIPPED_RUN.path, num_envs=3) as policy:
         obs = policy.env.reset(seed=1)[0]
         close(session.run(None, {"policy": obs["policy"].numpy()})[0], policy(obs).clamp(-1, 1), 1e-4)
-        close(shipped_policy()(obs["policy"]), policy(obs))
 
 
 def test_play_films_in_real_time_and_draws_the_gait(tmp_path):

@@ -28,7 +28,8 @@ def _call(context: Any, function: Any, bounds: Any, arguments: Any) -> Any:
 @numba.cfunc(types.void(types.voidptr, types.voidptr, types.intc, types.CPointer(types.intp)), cache=True)
 def _run_part(model: Any, data: Any, part: int, table: Any) -> None:
     function, bounds, arguments = carray(table, (part + 1, 3))[part]
-    _call(function, bounds, arguments)
+    if function:
+        _call(function, bounds, arguments)
 
 
 class KernelThreads:
