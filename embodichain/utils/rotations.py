@@ -1,5 +1,7 @@
 """Batched rotations. Quaternions are (x, y, z, w) and poses (x, y, z, qx, qy, qz, qw)."""
 
+import functools
+
 import torch
 from torch import Tensor
 
@@ -22,9 +24,17 @@ def quat_inverse(quat: Tensor) -> Tensor:
 
 def quat_multiply(outer: Tensor, inner: Tensor) -> Tensor:
     """The turns (..., 4) by `inner` and then by `outer`, both about fixed axes."""
-    outer, inner = torch.broadcast_tensors(outer, inner)
-    a, b, s, t = outer[..., :3], inner[..., :3], outer[..., 3:], inner[..., 3:]
-    return torch.cat([s * b + t * a + torch.linalg.cross(a, b), s * t - (a * b).sum(-1, keepdim=True)], -1)
+    columns, signs = _product_table(inner.device)
+    return (outer[..., None, :] * inner[..., columns] * signs).sum(-1)
+
+
+@functools.cache
+def _product_table(device: torch.device) -> tuple[Tensor, Tensor]:
+    """Entry (i, j) has the component of `inner`, and its sign, that component j of `outer` meets in component i."""
+    columns = [[3, 2, 1, 0], [2, 3, 0, 1], [1, 0, 3, 2], [0, 1, 2, 3]]
+    signs = [[1, 1, -1, 1], [-1, 1, 1, 1], [1, -1, 1, 1], [-1, -1, -1, 1]]
+    with torch.inference_mode(False):
+        return torch.tensor(columns, device=device), torch.tensor(signs, dtype=torch.float32, device=device)
 
 
 def composed(outer: Tensor, inner: Tensor) -> Tensor:

@@ -11,6 +11,7 @@ from torch import Tensor
 from embodichain.lab.sim.assets import Terrain
 from embodichain.lab.sim.physics.world_state import mark_restored, restore_extras, world_extras, world_tensors
 from embodichain.lab.sim.scene.fingerprint import differences, fingerprint
+from embodichain.lab.sim.sensors.contact.history import upgraded_histories
 from embodichain.utils.tensors import Ids, listed_ids, upload
 
 if TYPE_CHECKING:
@@ -52,7 +53,7 @@ def restore_snapshot(
         state = _rows(state, envs)
     elif len(state) != len(envs):
         raise ValueError(f"the snapshot has {len(state)} rows, for {len(envs)} of {sim.num_envs} envs")
-    saved = _leaves(state["live"])
+    saved = upgraded_histories(_leaves(state["live"]))
     _check_fit({key: x for key, x in saved.items() if more or key[0] != "task"}, _leaves(_live(sim) | dict(more)))
     if "scene" in state:
         _check_scene(state["scene"].numpy(force=True), sim, substeps)

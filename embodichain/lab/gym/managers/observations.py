@@ -35,7 +35,7 @@ def _floats(address: wp.uint64, count: int) -> wp.array[float]:
 @wp.kernel
 def _assemble(
     first_thread: int,
-    addresses: wp.array[wp.int64],
+    places: wp.array[wp.vec3l],
     widths: wp.array[int],
     scale_and_noise: wp.array[wp.vec2],
     step_width: int,
@@ -46,7 +46,10 @@ def _assemble(
     last: wp.array2d[float],
     out: wp.array2d[float],
 ) -> None:
-    """Each term's values are read where the term left them, as joining them first would take one core too long."""
+    """Each term's values are read where the term left them, as joining them first would take one core too long.
+
+    `places` has each one's address, and the number of floats from env to env and from column to column.
+    """
     env = int(envs[first_thread + wp.tid()])
     size = out.shape[1]
     row, kept = _floats(out[env].ptr, size), _floats(last[env].ptr, size)
@@ -55,15 +58,16 @@ def _assemble(
     state = wp.uint64(random_states[env])
     for term in range(widths.shape[0]):
         width, scale, noise = widths[term], scale_and_noise[term][0], scale_and_noise[term][1]
-        values = _floats(wp.uint64(addresses[term]) + wp.uint64(4 * width) * wp.uint64(env), width)
+        address, step = places[term][0] + wp.int64(4 * env) * places[term][1], int(places[term][2])
+        values = _floats(wp.uint64(address), width * step + 1)
         target = _floats(row.ptr + wp.uint64(4 * start), width)
         if noise == 0.0:
             for column in range(width):
-                target[column] = values[column] * scale
+                target[column] = values[column * step] * scale
         else:
             for column in range(width):
                 state = advanced(state)
-                target[column] = (values[column] + noise * (2.0 * unit_draw(state) - 1.0)) * scale
+                target[column] = (values[column * step] + noise * (2.0 * unit_draw(state) - 1.0)) * scale
         start += width
     random_states[env] = wp.int64(state)
     for column in range(older):
@@ -105,8 +109,8 @@ class _Group:
 
     def write(self, values: dict[Path, Tensor], env_ids: Tensor, out: Tensor, advances: bool) -> Tensor:
         """Fill some rows of `out`, which is like `last`, with the next observation; and of `last` if it `advances`."""
-        addresses = upload([values[path].data_ptr() for path in self.paths], out.device)
-        self._assemble(env_ids.shape[0], addresses=addresses, envs=env_ids, advances=int(advances), out=out)
+        places = upload([(values[path].data_ptr(), *values[path].stride()) for path in self.paths], out.device)
+        self._assemble(env_ids.shape[0], places=places, envs=env_ids, advances=int(advances), out=out)
         return out
 
 
@@ -207,7 +211,8 @@ class ObservationManager:
             if (value := term.call()).shape != self._shapes[path]:
                 shapes = f"{tuple(self._shapes[path])} to {tuple(value.shape)}"
                 raise ConfigError(f"an observation must keep its shape, and this one went from {shapes}", *path)
-            values[path] = value.to(self._env.device, torch.float32).contiguous()
+            value = value.to(self._env.device, torch.float32)
+            values[path] = value if value.ndim == 2 else value.reshape(len(value), -1)
         values |= {path: values[twin] for path, twin in self._twins.items()}
         groups = {name: x.write(values, env_ids, blank(x.last), advances) for name, x in self._groups.items()}
         if advances:

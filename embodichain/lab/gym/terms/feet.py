@@ -22,7 +22,7 @@ class FeetAirTime:
     """
 
     def __init__(self, env: TaskEnv, history: str = "feet") -> None:
-        self._feet = env.histories[history]
+        self._feet = env.histories[history].live
         self._has_landed = torch.zeros_like(self._feet.found)
 
     def __call__(
@@ -48,19 +48,19 @@ def single_stance(env: TaskEnv, history: str = "feet", longest: float = 0.4, com
 
     It counts from the moment that a foot lifts, so it leads out of a shuffle, whose flights `FeetAirTime` ignores.
     """
-    feet = env.histories[history]
+    feet = env.histories[history].live
     seconds = (feet.current_contact_time + feet.current_air_time).amin(1).clamp(max=longest)
     return seconds * ((feet.contact.sum(1) == 1) & is_told_to_move(env, command))
 
 
 def feet_slip(env: TaskEnv, history: str = "feet") -> Tensor:
     """The sum of the squared speeds at which the feet slide over what they touch."""
-    return env.histories[history].slip_speed.square().sum(1)
+    return env.histories[history].live.slip_speed.square().sum(1)
 
 
 def uneven_gait(env: TaskEnv, history: str = "feet", longest: float = 0.5) -> Tensor:
     """The variance of the feet's latest flights, plus that of their stances; each counts up to `longest` s."""
-    feet = env.histories[history]
+    feet = env.histories[history].live
     flights = feet.last_air_time.maximum(feet.current_air_time).clamp(max=longest)
     stances = feet.last_contact_time.maximum(feet.current_contact_time).clamp(max=longest)
     return _variance(flights) + _variance(stances)
@@ -68,7 +68,7 @@ def uneven_gait(env: TaskEnv, history: str = "feet", longest: float = 0.5) -> Te
 
 def airborne(env: TaskEnv, history: str = "feet") -> Tensor:
     """1 while no foot touches."""
-    return (~env.histories[history].contact.any(1)).float()
+    return (~env.histories[history].live.contact.any(1)).float()
 
 
 def foot_names(env: TaskEnv) -> list[str]:
@@ -79,5 +79,5 @@ def foot_names(env: TaskEnv) -> list[str]:
 
 
 def _variance(values: Tensor) -> Tensor:
-    """Over the feet. `Tensor.var` takes five times as long."""
+    """Over the feet. `Tensor.var` takes ten times as long."""
     return (values - values.mean(1, keepdim=True)).square().mean(1)

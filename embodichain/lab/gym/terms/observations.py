@@ -51,12 +51,12 @@ def command(env: TaskEnv, name: str = "velocity") -> Tensor:
 
 def in_contact(env: TaskEnv, history: str = "feet") -> Tensor:
     """Whether each link or geom of the history touches, (B, K)."""
-    return env.histories[history].contact
+    return env.histories[history].live.contact.clone()
 
 
 def air_time(env: TaskEnv, history: str = "feet") -> Tensor:
     """The seconds (B, K) since each link or geom of the history last touched."""
-    return env.histories[history].current_air_time
+    return env.histories[history].live.current_air_time.clone()
 
 
 def contact_forces(env: TaskEnv, history: str = "feet") -> Tensor:

@@ -15,8 +15,8 @@ def track_linear_velocity(
     env: TaskEnv, tolerance: Positive = 0.5, command: str = "velocity", asset: str | None = None
 ) -> Tensor:
     """1 at the commanded planar velocity, and 1/e at an error of `tolerance` m/s."""
-    error = env.asset(asset).live.linear_velocity - env.commands[command]
-    return torch.exp(error.square()[:, :2].sum(1) / -(tolerance**2))
+    x, y, _ = (env.asset(asset).live.linear_velocity - env.commands[command]).unbind(1)
+    return torch.exp((x * x + y * y) / -(tolerance**2))
 
 
 def track_yaw_rate(
@@ -34,12 +34,14 @@ def vertical_velocity(env: TaskEnv, asset: str | None = None) -> Tensor:
 
 def roll_pitch_rate(env: TaskEnv, asset: str | None = None) -> Tensor:
     """The squared angular velocity about the base's X and Y."""
-    return env.asset(asset).live.angular_velocity.square()[:, :2].sum(1)
+    x, y, _ = env.asset(asset).live.angular_velocity.unbind(1)
+    return x * x + y * y
 
 
 def tilt(env: TaskEnv, asset: str | None = None) -> Tensor:
     """The squared sine of the base's tilt."""
-    return env.asset(asset).live.gravity.square()[:, :2].sum(1)
+    x, y, _ = env.asset(asset).live.gravity.unbind(1)
+    return x * x + y * y
 
 
 def joint_effort(env: TaskEnv, joints: Names = ".*", asset: str | None = None) -> Tensor:

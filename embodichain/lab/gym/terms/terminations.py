@@ -14,4 +14,4 @@ def tilted(env: TaskEnv, degrees: float = 70.0, asset: str | None = None) -> Ten
 
 def touched(env: TaskEnv, history: str, force: float = 1.0) -> Tensor:
     """A link or geom of the history was pushed with more than `force` newtons in any substep of this step."""
-    return (env.histories[history].peak_force.norm(dim=2) > force).any(1)
+    return env.histories[history].live.peak_force_norm.amax(1) > force

@@ -59,8 +59,9 @@ def terrain_levels(env: TaskEnv, env_ids: Tensor, command: str = "velocity", ass
 
 def off_terrain(env: TaskEnv, margin: float = 1.0, asset: str | None = None) -> Tensor:
     """A termination, best marked as a time-out: the robot is within `margin` metres of the terrain's rim."""
-    place, (low, high) = env.asset(asset).live.pose[:, :2], env.terrain.bounds
-    return ((place < low + margin) | (place > high - margin)).any(1)
+    x, y, *_ = env.asset(asset).live.pose.unbind(1)
+    west, south, east, north = env.terrain.bounds.flatten().unbind()
+    return (x - west).minimum(east - x).minimum(y - south).minimum(north - y) < margin
 
 
 def height_scan(
@@ -68,4 +69,5 @@ def height_scan(
 ) -> Tensor:
     """Each ray's distance (B, N) less `offset`, within `limit`. A void reads as the deepest drop."""
     data = env.sim.get_sensor(sensor).get_data(copy=False, clean=clean)
-    return (data["distance"] - offset).clamp_(-limit, limit).where(data["is_valid"], limit)
+    is_void = (~data["is_valid"]).view(torch.uint8)  # As a number, since `where` takes three times as long.
+    return data["distance"].add(is_void, alpha=offset + 2 * limit).sub_(offset).clamp_(-limit, limit)

@@ -2,22 +2,26 @@
 
 import math
 from collections.abc import Mapping
+from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
 import torch
+import warp as wp
 from torch import Tensor
 
 from embodichain.lab.sim.physics import ContactRow
 from embodichain.lab.sim.sensors.contact.actors import REJECTED_ID
-from embodichain.lab.sim.sensors.contact.history_kernels import BodyContact, begin_interval, reduce_rows
-from embodichain.utils.kernels import Launcher, Records
-from embodichain.utils.tensors import Ids, as_tensor, checked_ids, fill
+from embodichain.lab.sim.sensors.contact.history_kernels import Tracked, clear_envs, reduce_rows
+from embodichain.utils.kernels import Launcher, Records, struct_of, warp_device
+from embodichain.utils.tensors import Ids, as_tensor, checked_ids
 
 _ROW_SHAPES = {"user_ids": (2,), "normal": (3,), "friction": (3,), "impulse": (), "is_valid": ()}
+_OF_ONE_INTERVAL = ("found", "first_contact", "landed_air_time", "peak_force", "peak_force_norm")
 
 
 class _Reading:
-    """A field of `BodyContact`, read as a copy that later samples leave alone."""
+    """A field of `live`, read as a copy that later samples leave alone."""
 
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
@@ -25,8 +29,7 @@ class _Reading:
     def __get__(self, history: "ContactHistory", owner: type) -> Tensor:
         if history is None:
             return self
-        field = history.bodies[self._name]
-        return field.float() if field.dtype == torch.float64 else field.clone()
+        return getattr(history.live, self._name).clone(memory_format=torch.contiguous_format)
 
     def __set__(self, history: "ContactHistory", value: Any) -> None:
         raise AttributeError(f"{self._name} is a reading and cannot be set")
@@ -59,6 +62,8 @@ class ContactHistory:
     """(B, K) bool: landed in this interval."""
     peak_force = _Reading()
     """(B, K, 3): this interval's `force` of largest norm."""
+    peak_force_norm = _Reading()
+    """(B, K): that norm."""
     current_air_time = _Reading()
     """(B, K): the unfinished flight, 0 in contact."""
     last_air_time = _Reading()
@@ -96,11 +101,12 @@ class ContactHistory:
         self.include_unknown_counterpart = bool(include_unknown_counterpart)
         self.force_threshold = float(force_threshold)
 
-        self.bodies = Records(BodyContact, tuple(self.actor_ids.shape), self.device)
-        """The live records (B, K) of `BodyContact` behind the fields, for Warp kernels to read."""
+        warp_device(self.device)  # It starts Warp.
+        self.live = SimpleNamespace(**{name: self._zeros(var.type.dtype) for name, var in Tracked.vars.items()})
+        """The same fields without copies, for terms. Read them; clone what you keep or change."""
         self._contact_count = torch.zeros(self.num_envs, dtype=torch.int32, device=self.device)
-        state = {"bodies": self.bodies, "contact_count": self._contact_count}
-        self._begin_interval = Launcher(begin_interval, self.device, divides_from=8192, **state)
+        state = {"state": struct_of(Tracked, **vars(self.live)), "contact_count": self._contact_count}
+        self._clear_envs = Launcher(clear_envs, self.device, **state)
         self._reduce_rows = Launcher(
             reduce_rows,
             self.device,
@@ -125,17 +131,19 @@ class ContactHistory:
 
     def begin_control_step(self) -> None:
         """Start an interval: clear its events and peaks. Timers run on."""
-        self._begin_interval(self.num_envs)
+        self._contact_count.zero_()
+        for name in _OF_ONE_INTERVAL:
+            getattr(self.live, name).zero_()
 
     def reset(self, env_ids: Ids | slice = None) -> None:
         """Clear everything in some envs. Their bodies start out of contact."""
         envs = checked_ids(env_ids, self.num_envs, self.device)
-        fill(self.bodies.bytes, envs)
-        fill(self._contact_count, envs)
+        envs = torch.arange(self.num_envs, device=self.device)[envs] if isinstance(envs, slice) else envs
+        self._clear_envs(envs.shape[0], envs=envs)
 
     def state_tensors(self) -> dict[str, Tensor]:
         """The live tensors that a snapshot keeps."""
-        return {"bodies": self.bodies.bytes, "contact_count": self._contact_count}
+        return {**vars(self.live), "contact_count": self._contact_count}
 
     def update(self, data: Mapping[str, Tensor], dt: float) -> None:
         """Take one sample of `dt` seconds from tensors in the layout of `ContactSensor.get_data`."""
@@ -166,11 +174,32 @@ class ContactHistory:
             dt=dt,
         )
 
+    def _zeros(self, dtype: Any) -> Tensor:
+        """(B, K) or (B, K, 3), with the envs innermost: torch then sums over K several times faster."""
+        shape = (*self.actor_ids.shape[::-1], *[3] * (dtype is wp.vec3))
+        dtype = torch.float32 if dtype is wp.vec3 else wp.dtype_to_torch(dtype)
+        return torch.zeros(shape, dtype=dtype, device=self.device).transpose(0, 1)
+
     def _checked_actors(self, name: str, ids: Any) -> Tensor:
         tensor = as_tensor(ids, self.device)
         if tensor.numel() and (tensor.is_floating_point() or tensor.dtype == torch.bool):
             raise ValueError(f"{name} must be integers, got {tensor.dtype}")
         return tensor.to(torch.int32, copy=True).contiguous()
+
+
+def upgraded_histories(saved: dict[tuple[str, ...], Tensor]) -> dict[tuple[str, ...], Tensor]:
+    """The leaves of a snapshot, with the histories of format version 1, which were packed records, as fields."""
+    times = ["exact_air_time", "exact_contact_time", "last_air_time", "last_contact_time", "landed_air_time"]
+    names = [*times, "slip_speed", "force", "peak_force", "contact", "found", "first_contact"]
+    layout = np.dtype(list(zip(names, ["f8"] * 2 + ["f4"] * 4 + ["3f4"] * 2 + ["?"] * 3, strict=True)), align=True)
+    upgraded = dict(saved)
+    for key in [key for key in saved if key[::2] == ("sensor", "history", "bodies")]:
+        records = upgraded.pop(key).contiguous().numpy(force=True).view(layout)[..., 0]
+        fields = {name: torch.from_numpy(records[name].copy()) for name in names}
+        fields |= {f"current_{name}_time": fields[f"exact_{name}_time"] for name in ("air", "contact")}
+        fields["peak_force_norm"] = fields["peak_force"].norm(dim=2)
+        upgraded |= {(*key[:-1], name): values for name, values in fields.items()}
+    return upgraded
 
 
 def checked_dt(dt: float) -> None:

@@ -9,20 +9,24 @@ wp.set_module_options({"enable_backward": False})
 
 
 @wp.struct
-class BodyContact:
-    """One tracked body. Timers are doubles: a float32 sum of 5 ms steps is 2% off within the hour."""
+class Tracked:
+    """The state (B, K) of the tracked actors. `ContactHistory` documents the fields."""
 
-    current_air_time: wp.float64
-    current_contact_time: wp.float64
-    last_air_time: float
-    last_contact_time: float
-    landed_air_time: float
-    slip_speed: float
-    force: wp.vec3
-    peak_force: wp.vec3
-    contact: wp.bool
-    found: wp.bool
-    first_contact: wp.bool
+    # The running timers are summed as doubles: a float32 sum of 5 ms steps is 2% off within the hour.
+    exact_air_time: wp.array2d[wp.float64]
+    exact_contact_time: wp.array2d[wp.float64]
+    current_air_time: wp.array2d[float]
+    current_contact_time: wp.array2d[float]
+    last_air_time: wp.array2d[float]
+    last_contact_time: wp.array2d[float]
+    landed_air_time: wp.array2d[float]
+    slip_speed: wp.array2d[float]
+    peak_force_norm: wp.array2d[float]
+    force: wp.array2d[wp.vec3]
+    peak_force: wp.array2d[wp.vec3]
+    contact: wp.array2d[wp.bool]
+    found: wp.array2d[wp.bool]
+    first_contact: wp.array2d[wp.bool]
 
 
 @wp.func
@@ -35,26 +39,12 @@ def _is_accepted(other: int, counterparts: wp.array[int], accept_all: bool, acce
 
 
 @wp.func
-def _advanced(body: BodyContact, force: wp.vec3, touching: bool, dt: wp.float64) -> BodyContact:
-    if touching:
-        if not body.contact:
-            body.first_contact = True
-            body.last_air_time = float(body.current_air_time + dt)
-            if body.current_air_time > wp.float64(0.0):
-                body.landed_air_time = wp.max(body.landed_air_time, body.last_air_time)
-        body.found = True
-        body.current_air_time = wp.float64(0.0)
-        body.current_contact_time = body.current_contact_time + dt
-    else:
-        if body.contact:
-            body.last_contact_time = float(body.current_contact_time + dt)
-        body.current_contact_time = wp.float64(0.0)
-        body.current_air_time = body.current_air_time + dt
-    body.contact = touching
-    body.force = force
-    if wp.length_sq(force) > wp.length_sq(body.peak_force):
-        body.peak_force = force
-    return body
+def _land(state: Tracked, env: int, slot: int, air_time: wp.float64, dt: wp.float64) -> None:
+    flight = float(air_time + dt)
+    state.first_contact[env, slot] = True
+    state.last_air_time[env, slot] = flight
+    if air_time > wp.float64(0.0):
+        state.landed_air_time[env, slot] = wp.max(state.landed_air_time[env, slot], flight)
 
 
 @wp.kernel
@@ -71,7 +61,7 @@ def reduce_rows(
     accept_all: bool,
     accept_unknown: bool,
     threshold: float,
-    bodies: wp.array2d[BodyContact],
+    state: Tracked,
     contact_count: wp.array[int],
 ) -> None:
     env = first_thread + wp.tid()
@@ -80,51 +70,81 @@ def reduce_rows(
     rate = float(wp.float64(1.0) / dt)
     for slot in range(tracked.shape[1]):
         own = tracked[env, slot]
-        body = bodies[env, slot]
+        air_time = wp.float64(state.exact_air_time[env, slot])
+        contact_time = wp.float64(state.exact_contact_time[env, slot])
+        touching = wp.bool(state.contact[env, slot])
+        force = wp.vec3()
         is_named = wp.bool(False)
         for index in range(ends[first_substep], ends[end_substep]):
             is_named = is_named or pairs[index][0] == own or pairs[index][1] == own
-        if not is_named and not body.contact:  # The common case, without a pass over each substep's rows.
+        if not is_named and not touching:  # The common case, without a pass over each substep's rows.
             for _ in range(first_substep, end_substep):
-                body.current_air_time = body.current_air_time + dt
-            bodies[env, slot].current_air_time = body.current_air_time
-            bodies[env, slot].force = wp.vec3()
-            continue
-        for substep in range(first_substep, end_substep):
-            force = wp.vec3()
-            touching = wp.bool(False)
-            pressure = wp.float32(0.0)
-            slip = wp.float32(0.0)
-            for index in range(ends[substep], ends[substep + 1]):
-                pair = pairs[index]
-                if pair[0] != own and pair[1] != own:
-                    continue
-                is_second = pair[1] == own
-                if _is_accepted(wp.where(is_second, pair[0], pair[1]), allowed, accept_all, accept_unknown):
-                    row = rows[env, index]
-                    row_force = (row.normal * row.impulse + row.friction) * wp.where(is_second, rate, -rate)
-                    force += row_force
-                    pressure += row.impulse
-                    slip += row.impulse * row.slip_speed
-                    if threshold == 0.0 or wp.length(row_force) > threshold:
-                        touching = True
-            body = _advanced(body, force, touching, dt)
-            body.slip_speed = wp.where(touching and pressure > 0.0, slip / pressure, 0.0)
-            if touching:
-                touched_substeps = touched_substeps | (1 << substep)
-        bodies[env, slot] = body
+                air_time += dt
+        else:
+            peak = wp.vec3(state.peak_force[env, slot])
+            pressure, slip = wp.float32(0.0), wp.float32(0.0)
+            for substep in range(first_substep, end_substep):
+                was_touching = touching
+                touching = wp.bool(False)
+                force = wp.vec3()
+                pressure = wp.float32(0.0)
+                slip = wp.float32(0.0)
+                for index in range(ends[substep], ends[substep + 1]):
+                    pair = pairs[index]
+                    if pair[0] != own and pair[1] != own:
+                        continue
+                    is_second = pair[1] == own
+                    if _is_accepted(wp.where(is_second, pair[0], pair[1]), allowed, accept_all, accept_unknown):
+                        row = rows[env, index]
+                        row_force = (row.normal * row.impulse + row.friction) * wp.where(is_second, rate, -rate)
+                        force += row_force
+                        pressure += row.impulse
+                        slip += row.impulse * row.slip_speed
+                        if threshold == 0.0 or wp.length(row_force) > threshold:
+                            touching = True
+                if touching:
+                    if not was_touching:
+                        _land(state, env, slot, air_time, dt)
+                    state.found[env, slot] = True
+                    touched_substeps = touched_substeps | (1 << substep)
+                    air_time = wp.float64(0.0)
+                    contact_time += dt
+                else:
+                    if was_touching:
+                        state.last_contact_time[env, slot] = float(contact_time + dt)
+                    contact_time = wp.float64(0.0)
+                    air_time += dt
+                if wp.length_sq(force) > wp.length_sq(peak):
+                    peak = force
+            state.contact[env, slot] = touching
+            state.slip_speed[env, slot] = wp.where(touching and pressure > 0.0, slip / pressure, 0.0)
+            state.peak_force[env, slot] = peak
+            state.peak_force_norm[env, slot] = wp.length(peak)
+            state.exact_contact_time[env, slot] = contact_time
+            state.current_contact_time[env, slot] = float(contact_time)
+        state.force[env, slot] = force
+        state.exact_air_time[env, slot] = air_time
+        state.current_air_time[env, slot] = float(air_time)
     for substep in range(first_substep, end_substep):
         contact_count[env] = contact_count[env] + ((touched_substeps >> substep) & 1)
 
 
 @wp.kernel
-def begin_interval(first_thread: int, bodies: wp.array2d[BodyContact], contact_count: wp.array[int]) -> None:
-    env = first_thread + wp.tid()
+def clear_envs(state: Tracked, contact_count: wp.array[int], envs: wp.array[wp.int64]) -> None:
+    env = int(envs[wp.tid()])
     contact_count[env] = 0
-    for slot in range(bodies.shape[1]):
-        body = bodies[env, slot]
-        body.found = False
-        body.first_contact = False
-        body.landed_air_time = 0.0
-        body.peak_force = wp.vec3()
-        bodies[env, slot] = body
+    for slot in range(state.contact.shape[1]):
+        state.exact_air_time[env, slot] = wp.float64(0.0)
+        state.exact_contact_time[env, slot] = wp.float64(0.0)
+        state.current_air_time[env, slot] = 0.0
+        state.current_contact_time[env, slot] = 0.0
+        state.last_air_time[env, slot] = 0.0
+        state.last_contact_time[env, slot] = 0.0
+        state.landed_air_time[env, slot] = 0.0
+        state.slip_speed[env, slot] = 0.0
+        state.peak_force_norm[env, slot] = 0.0
+        state.force[env, slot] = wp.vec3()
+        state.peak_force[env, slot] = wp.vec3()
+        state.contact[env, slot] = False
+        state.found[env, slot] = False
+        state.first_contact[env, slot] = False
