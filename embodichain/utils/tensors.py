@@ -69,6 +69,11 @@ def values_unchecked() -> Iterator[None]:
         _SKIPS_CHECKS.reset(token)
 
 
+def without_autograd() -> Any:
+    """A context that makes small torch calls as cheap as `inference_mode` does, and leaves their results ordinary."""
+    return torch._C._AutoDispatchBelowADInplaceOrView()
+
+
 def refuse_unless(holds: Tensor, message: str) -> None:
     """Raise a ValueError unless every entry is true."""
     if checks_values() and not holds.all():

@@ -24,7 +24,7 @@ from embodichain.lab.gym.managers.metrics import MetricManager
 from embodichain.lab.gym.managers.observations import ObservationManager
 from embodichain.lab.gym.managers.rewards import RewardManager
 from embodichain.lab.gym.managers.term import Term, config_path
-from embodichain.lab.gym.managers.terminations import TerminationManager
+from embodichain.lab.gym.managers.terminations import Ends, TerminationManager
 from embodichain.lab.gym.managers.timers import Timers
 from embodichain.lab.gym.task_scene import add_history, populate, substeps_of
 from embodichain.lab.sim import Articulation, Robot, SimulationManager, Terrain
@@ -47,6 +47,7 @@ from embodichain.utils.tensors import (
     known_ids,
     listed_ids,
     values_unchecked,
+    without_autograd,
 )
 
 Seeds = int | Sequence[int | None] | None
@@ -130,7 +131,8 @@ class TaskEnv(VectorEnv[Any, Any, Any]):
         actions = as_tensor(actions, self.device, torch.float32)
         if actions.shape != self.action.shape:
             raise ValueError(f"actions must have shape {tuple(self.action.shape)}, got {tuple(actions.shape)}")
-        with self._own_settings(), nullcontext() if self.sim.world.engine == "mujoco" else values_unchecked():
+        checks = nullcontext() if self.sim.world.engine == "mujoco" else values_unchecked()
+        with self._own_settings(), checks, without_autograd():
             self._follow_config()
             self.revision += 1
             self.step_count += 1
@@ -140,17 +142,17 @@ class TaskEnv(VectorEnv[Any, Any, Any]):
             before_substep = self.action_manager.apply(actions, ignored=waiting)
             self.sim.advance(self.substeps, before_substep)
 
-            ends = self.termination_manager.evaluate(ignored=waiting)
-            reward = self.reward_manager.evaluate(is_void=ends.diverged | waiting)
+            ends, terminations = self.termination_manager.evaluate(waiting)
+            reward = self.reward_manager.evaluate(ends.is_void)
             info = {
                 "log": self.reward_manager.episode_sums(),
                 "_log": ends.ended,
-                "terminations": ends.by_term,
+                "terminations": terminations,
                 "metrics": self.metric_manager.evaluate(),
                 "diverged": ends.diverged,
             }
             self.command_manager.update()
-            due = self._find_due(ends.ended, waiting)
+            due = self._find_due(ends, waiting)
 
             if self._mode is AutoresetMode.SAME_STEP and final_obs:
                 observations = self.observation_manager
@@ -297,7 +299,11 @@ class TaskEnv(VectorEnv[Any, Any, Any]):
         self._kernel_threads.close()
         self.sim.close()
         # The managers refer back to the env, and would hold their memory until a full garbage collection.
-        for name in [name for name in vars(self) if name.endswith(("_manager", "_timers", "_robot", "_film_camera"))]:
+        for name in [
+            name
+            for name in vars(self)
+            if name.endswith(("_manager", "_timers", "_with_state", "_robot", "_film_camera"))
+        ]:
             delattr(self, name)
 
     def _build_scene(self, cfg: TaskCfg) -> None:
@@ -319,19 +325,20 @@ class TaskEnv(VectorEnv[Any, Any, Any]):
         self.commands: NamedTable[Tensor] = NamedTable("command", {})
         self._joint_ids: dict[object, Index] = {}
         self._episode_length = torch.zeros(self.num_envs, dtype=torch.int64, device=self.device)
-        self.terminated, self.truncated, self._awaits_reset, self._is_over = (
-            torch.zeros(self.num_envs, dtype=torch.bool, device=self.device) for _ in range(4)
-        )
+        self._awaits_reset = torch.zeros(self.num_envs, dtype=torch.bool, device=self.device)
+        end_masks = self._awaits_reset.new_zeros(len(Ends._fields), self.num_envs)
+        self.terminated, self.truncated = Ends(*end_masks).terminated, Ends(*end_masks).truncated
         self.action_manager = ActionManager(self)
         self.action, self.last_action = self.action_manager.action, self.action_manager.last_action
         self.command_manager = CommandManager(self)
         self.event_manager = EventManager(self)
         self._timers = Timers(self)
-        self.termination_manager = TerminationManager(self)
+        self.termination_manager = TerminationManager(self, end_masks)
         self.reward_manager = RewardManager(self)
         self.metric_manager = MetricManager(self)
         self.observation_manager = ObservationManager(self)
         self.observation_layout = self.observation_manager.layout
+        self._step_terms_with_state = [term for term in self._step_terms() if term.has_state]
 
         self.single_action_space = self.action_manager.space
         self.single_observation_space = self.observation_manager.space
@@ -344,16 +351,14 @@ class TaskEnv(VectorEnv[Any, Any, Any]):
         with SerialTorch(), spread_over(self._kernel_threads):
             yield
 
-    def _find_due(self, ended: Tensor, waiting: Tensor) -> _Due:
+    def _find_due(self, ends: Ends, waiting: Tensor) -> _Due:
         """Count the step on the timers, and learn where there is work to do. This is the step's one wait for a GPU."""
-        timers_due = self._timers.tick(is_paused=ended | waiting)
-        newly_over = ended & ~self._is_over  # An env that no one resets ends again in every step.
-        self._is_over |= ended
-        to_reset = ended if self._mode is AutoresetMode.SAME_STEP else waiting
-        on_device = torch.cat([torch.stack([self.sim.world.faults, newly_over, to_reset]), timers_due])
-        faults, newly_over_rows, reset_rows, *timer_rows = on_device.numpy(force=True)
+        timers_due = self._timers.tick(is_paused=ends.is_idle)
+        to_reset = ends.ended if self._mode is AutoresetMode.SAME_STEP else waiting
+        on_device = torch.cat([torch.stack([self.sim.world.faults, ends.newly_ended, to_reset]), timers_due])
+        faults, newly_ended_rows, reset_rows, *timer_rows = on_device.numpy(force=True)
         if self._mode is AutoresetMode.NEXT_STEP:
-            self._awaits_reset.copy_(ended)
+            self._awaits_reset.copy_(ends.ended)
         self.sim.handle_faults(faults)
 
         def envs_in(mask: np.ndarray) -> Tensor | None:
@@ -361,25 +366,24 @@ class TaskEnv(VectorEnv[Any, Any, Any]):
 
         timers = {path: envs_in(rows) for path, rows in zip(self._timers.periods, timer_rows, strict=True)}
         return _Due(
-            envs_in(newly_over_rows) if self.cfg.curriculum else None,
+            envs_in(newly_ended_rows) if self.cfg.curriculum else None,
             envs_in(reset_rows),
             {path: env_ids for path, env_ids in timers.items() if env_ids is not None},
         )
 
     def _reset_envs(self, env_ids: Tensor) -> None:
         self.sim.reset(env_ids)
-        flags = self.terminated, self.truncated, self._awaits_reset, self._is_over
-        for buffer in (self.action, self.last_action, self._episode_length, *flags):
+        for buffer in (self.action, self.last_action, self._episode_length, self._awaits_reset):
             buffer.index_fill_(0, env_ids, 0)
+        self.termination_manager.reset(env_ids)
         self.reward_manager.reset(env_ids)
         self.observation_manager.reset(env_ids)
         self.event_manager.reset(env_ids)
         self.command_manager.reset(env_ids)
         self._timers.restart(env_ids)
         self.action_manager.reset(env_ids)
-        for term in self._step_terms():
-            if term.has_state:
-                term.func.reset(env_ids)
+        for term in self._step_terms_with_state:
+            term.func.reset(env_ids)
 
     def _step_terms(self) -> list[Term]:
         """The terms that run at every step."""
@@ -421,7 +425,7 @@ class TaskEnv(VectorEnv[Any, Any, Any]):
             "terminated": self.terminated,
             "truncated": self.truncated,
             "awaits_reset": self._awaits_reset,
-            "is_over": self._is_over,
+            "is_over": self.termination_manager.is_over,
             "stream": self.rng.states,
             "timers": self._timers.remaining.T,
             "reward_sums": self.reward_manager.sums.T,

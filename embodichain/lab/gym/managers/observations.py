@@ -211,7 +211,8 @@ class ObservationManager:
             if (value := term.call()).shape != self._shapes[path]:
                 shapes = f"{tuple(self._shapes[path])} to {tuple(value.shape)}"
                 raise ConfigError(f"an observation must keep its shape, and this one went from {shapes}", *path)
-            value = value.to(self._env.device, torch.float32)
+            if value.dtype is not torch.float32 or value.device != self._env.device:
+                value = value.to(self._env.device, torch.float32)
             values[path] = value if value.ndim == 2 else value.reshape(len(value), -1)
         values |= {path: values[twin] for path, twin in self._twins.items()}
         groups = {name: x.write(values, env_ids, blank(x.last), advances) for name, x in self._groups.items()}

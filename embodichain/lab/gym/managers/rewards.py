@@ -7,7 +7,7 @@ import warp as wp
 from torch import Tensor
 
 from embodichain.lab.gym.live_config import Path
-from embodichain.lab.gym.managers.term import Term
+from embodichain.lab.gym.managers.term import Term, stacked
 from embodichain.utils.kernels import Launcher
 
 if TYPE_CHECKING:
@@ -51,12 +51,7 @@ class RewardManager:
     def evaluate(self, is_void: Tensor) -> Tensor:
         """This step's reward (B,), which is 0 where `is_void` (B,) is true."""
         reward = self.sums.new_empty(self._env.num_envs)
-        if not self.terms:
-            return reward.zero_()
-        values = torch.stack([term.call() for term in self.terms.values()]).float()
-        if values.shape != self.sums.shape:
-            raise ValueError(f"reward terms must return {tuple(reward.shape)}, got {tuple(values.shape[1:])}")
-        self._add_up(len(reward), values=values, is_void=is_void, reward=reward)
+        self._add_up(self._env.num_envs, values=stacked(self.terms, self.sums), is_void=is_void, reward=reward)
         return reward
 
     def episode_sums(self) -> dict[str, Tensor]:

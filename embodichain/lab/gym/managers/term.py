@@ -48,17 +48,13 @@ class Term:
                 self._constructor_params = names[1:]
                 self.func = self.func(*[env][: len(names)], **_typed(self.func, _among(self.cfg.params, names[1:])))
             self._bind_params()
+        self.has_state = hasattr(self.func, "reset")
 
     @property
     def cfg(self) -> Any:
         """Its entry in `env.cfg`, as it is now."""
         cfg: TermCfg | RewardCfg | EventCfg = value_at(self._env.cfg, self.path)
         return cfg
-
-    @property
-    def has_state(self) -> bool:
-        """Whether it has a `reset`."""
-        return hasattr(self.func, "reset")
 
     def follow(self, change: Path) -> None:
         """Take up the change of a field of `cfg`, or raise."""
@@ -99,6 +95,16 @@ class Term:
         except TypeError as error:
             raise ValueError(f"the term cannot be called: {error}") from None
         self.call: Callable[..., Any] = functools.partial(self.func, self._env, **params)
+
+
+def stacked(terms: Mapping[str, Term], like: Tensor) -> Tensor:
+    """The values (terms, B) of terms that return (B,), with the dtype of `like` (..., B)."""
+    if not terms:
+        return like[:0]
+    values = torch.stack([term.call() for term in terms.values()])
+    if values.shape[1:] != like.shape[1:]:
+        raise ValueError(f"the terms {list(terms)} must return {tuple(like.shape[1:])}, got {tuple(values.shape[1:])}")
+    return values if values.dtype is like.dtype else values.to(like.dtype)
 
 
 def state_of(holder: Any, num_envs: int) -> dict[str, Tensor]:
