@@ -24,6 +24,7 @@ PATTERN = "episode_*.h5"
 TRANSITIONS = ("action", "reward", "terminated", "truncated", "diverged")
 """These have a row for each step. All else has one more, for the state before the first."""
 
+_SLASH = "%2F"
 _CHUNK_BYTES, _CHUNK_STEPS = 2**16, 128
 _ONE_FILE_AT_A_TIME = threading.Lock()  # h5py's own lock would change hands at every call.
 
@@ -127,6 +128,16 @@ class _PatientFile(io.FileIO):
         self.close()
         if self._failure is not None:
             raise self._failure
+
+
+def dataset_name(*key: str) -> str:
+    """The path of a nested key. To HDF5 a slash, as in the uid of a file's loose object, would start a group."""
+    return "/".join(part.replace("/", _SLASH) for part in key)
+
+
+def dataset_key(name: str) -> tuple[str, ...]:
+    """The inverse of `dataset_name`."""
+    return tuple(part.replace(_SLASH, "/") for part in name.split("/"))
 
 
 def power_of_two(most: int) -> int:

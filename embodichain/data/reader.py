@@ -10,7 +10,7 @@ import torch
 import yaml
 from tensordict import TensorDict
 
-from embodichain.data.episode_file import FORMAT_VERSION, PATTERN, TRANSITIONS, h5py
+from embodichain.data.episode_file import FORMAT_VERSION, PATTERN, TRANSITIONS, dataset_key, h5py
 from embodichain.utils.names import match
 
 
@@ -46,9 +46,9 @@ class Recording(Sequence[TensorDict]):
             names: list[str] = []
             file.visititems(lambda name, item: names.append(name) if isinstance(item, h5py.Dataset) else None)
             rows, data = range(len(file["reward"]))[steps], dict[Any, torch.Tensor]()
-            for name in (names[own] for own in match("dataset", keys, names)):
+            for name in (names[own] for own in match("dataset", keys, ["/".join(dataset_key(x)) for x in names])):
                 values = torch.from_numpy(file[name][rows.start : rows.start + len(rows) + (name not in TRANSITIONS)])
-                key = tuple(name.split("/"))
+                key = dataset_key(name)
                 data[key] = values[: len(rows)]
                 if name not in TRANSITIONS:
                     data["next", *key] = values[1:].clone()

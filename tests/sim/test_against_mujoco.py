@@ -19,7 +19,7 @@ def plain_rows(model, data):
             yield names, [*contact.pos, *axes[0], *(force[1:3] @ axes[1:] * DT), force[0] * DT, contact.dist]
 
 
-@pytest.mark.parametrize("options", [{}, {"cone": "elliptic", "integrator": "euler"}, {"integrator": "discrete"}])
+@pytest.mark.parametrize("options", [{}, {"cone": "pyramidal", "integrator": "euler"}, {"integrator": "discrete"}])
 def test_trajectories_and_contact_rows_are_those_of_mj_step(make_sim, options):
     sim, rng = make_sim(3, **options), np.random.default_rng(0)
     dog = add_dog(sim, init_pos=(0, 0, 0.4), init_rot=(30, 0, 0))
@@ -108,10 +108,10 @@ def test_everything_but_contacts_describes_the_present_state(make_sim, mjcf, fix
 @pytest.mark.parametrize("file", ["unitree_g1/scene.xml", "ufactory_xarm7/xarm7.xml"])
 def test_a_real_robot_moves_as_in_its_own_file(make_sim, robots, file):
     model = mujoco.MjModel.from_xml_path(str(robots / file))
-    model.opt.timestep, model.opt.integrator = DT, mujoco.mjtIntegrator.mjINT_IMPLICITFAST
     data = plain_data(model)
-    sim = make_sim(2)
+    sim = make_sim(2, contact_preset="fast")
     robot = sim.add_robot(RobotCfg(fpath=robots / file))
+    model.opt.timestep, model.opt.integrator = sim.physics_dt, mujoco.mjtIntegrator.mjINT_IMPLICITFAST
     close(robot.get_mass().sum(1), model.body_mass.sum(), 1e-4)
     data.ctrl = robot.default_control + 0.2
     robot.set_control(data.ctrl)

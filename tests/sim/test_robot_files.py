@@ -86,8 +86,8 @@ def test_masses_are_those_of_the_file_alone(make_sim, mjcf):
     close(arm.sim.physics_model.body_mass.sum(), 7)
 
 
-@pytest.mark.parametrize(("ground", "planes"), [(True, ["default_plane"]), (False, ["it/floor"])])
-def test_a_files_floor_gives_way_to_the_ground(make_sim, mjcf, ground, planes):
+@pytest.mark.parametrize(("ground", "planes"), [(True, ["default_plane", "it/floor"]), (False, ["it/floor"])])
+def test_a_files_floor_keeps_its_collision_bits_and_its_sensors(make_sim, mjcf, ground, planes):
     floor = '<geom name="floor" type="plane" size="1 1 1" contype="0" conaffinity="4"/>'
     ball = '<body pos="0 0 .2"><freejoint/><geom name="ball" size="0.1" contype="4" conaffinity="0"/></body>'
     sim = make_sim(ground=ground)
@@ -104,7 +104,7 @@ def test_options_come_from_the_manager_then_the_file_and_one_warning_names_the_r
     option = """<option timestep="0.001" iterations="1" ls_iterations="80" integrator="RK4" cone="elliptic"
                  impratio="10" gravity="0 0 -1" fricmix="min"><flag sleep="enable" eulerdamp="disable"/></option>
                 <size memory="1M"/><visual><global azimuth="10"/></visual>"""
-    sim = make_sim(impratio=3)
+    sim = make_sim(impratio=3, physics_dt=DT)
     with pytest.warns(UserWarning) as caught:
         ball = sim.add_robot(RobotCfg(fpath=mjcf(BALL, option)))
     (message,) = [str(warning.message) for warning in caught]
@@ -136,7 +136,6 @@ def test_starting_inside_the_ground_warns(make_sim):
     [
         ("<mujoco><worldbody><body>", "XML"),
         ("", "mpty"),
-        ("<mujoco/>", "no body"),
         (
             '<mujoco><asset><mesh file="gone.stl"/></asset></mujoco>',
             "gone.stl",
@@ -180,8 +179,7 @@ def test_gymnasiums_models_share_a_scene_in_silence(make_sim, capfd):
 @pytest.mark.parametrize(
     ("worldbody", "sections", "message"),
     [
-        (BALL, '<option><flag contact="disable"/></option>', "every asset in the scene: contact disabled"),
-        (BALL, '<option gravity="0 0 0"/>', "every asset in the scene: gravity"),
+        ('<geom type="plane" size="1 1 1" pos="0 0 -0.5"/>' + BALL, "", r"ground under \['dog'\] down to -0.5 m"),
         ('<geom type="plane" size="1 1 1" pos="0 0 0.5"/>' + BALL, "", "at 0.5 m, is replaced"),
         (BALL, '<default><geom contype="2" conaffinity="2"/></default>', "fall through the ground"),
     ],

@@ -5,10 +5,12 @@ from torch import Tensor
 
 from embodichain.lab.gym.cfg import HistoryCfg, TaskCfg
 from embodichain.lab.gym.managers.term import config_path
-from embodichain.lab.sim import Robot, SimulationManager
+from embodichain.lab.sim import Articulation, Robot, SimulationManager
+from embodichain.lab.sim.cfg import LONGEST_DT
+from embodichain.lab.sim.scene import GROUND_ACTOR
 from embodichain.lab.sim.sensors import ContactHistory, ContactSensor
 from embodichain.lab.sim.sensors.contact.actors import ids_of
-from embodichain.utils.names import as_list
+from embodichain.utils.names import Patterns, as_list
 
 _STATIC = "static"
 
@@ -21,6 +23,8 @@ def populate(sim: SimulationManager, cfg: TaskCfg, renders: bool) -> Robot | Non
     with config_path("robot"):
         robot = sim.add_robot(cfg.robot) if cfg.robot else None
     for section in ("articulation", "rigid_object", "light", "sensor"):
+        if section == "sensor":  # The files have had their say, and sensors count in substeps.
+            sim.fit_time_step(_control_period(cfg))
         for index, entry in enumerate(getattr(cfg, section)):
             if section == "sensor" and not (renders or entry.is_observed or entry.uid in cfg.observed_sensors):
                 continue
@@ -39,24 +43,36 @@ def add_history(sim: SimulationManager, name: str, cfg: HistoryCfg) -> ContactHi
         counterparts = [_counterparts(sensor, entry, cfg.asset) for entry in against]
         return sensor.create_history(
             name,
-            sensor.get_actor_ids(cfg.asset, cfg.links),
+            sensor.get_geom_ids(cfg.asset, cfg.geoms) if cfg.geoms else _actors(sensor, cfg.asset, cfg.links),
             counterpart_ids=torch.cat(counterparts, 1) if counterparts else None,
             # What has no name is a file's own scenery, which is fixed to the world.
             include_unknown_counterpart=_STATIC in against and not sensor.cfg.filter_need_both_actor,
             force_threshold=cfg.force_threshold,
+            without_geoms=sensor.get_geom_ids(cfg.asset, cfg.without_geoms) if cfg.without_geoms else None,
         )
+
+
+def substeps_of(sim: SimulationManager, cfg: TaskCfg) -> int:
+    """The substeps in a control step of a populated simulation: `cfg.substeps`, or more if a file shortened them."""
+    return round(_control_period(cfg) / sim.physics_dt)
+
+
+def _control_period(cfg: TaskCfg) -> float:
+    return cfg.substeps * (cfg.sim.physics_dt or LONGEST_DT)
+
+
+def _actors(sensor: ContactSensor, uid: str, links: Patterns | None) -> Tensor:
+    """Without `links`, an articulation stands for its robot, and not for its file's table or cube."""
+    asset = sensor.sim.assets.get(uid)
+    return sensor.get_actor_ids(uid, asset.own_link_names if isinstance(asset, Articulation) and not links else links)
 
 
 def _counterparts(sensor: ContactSensor, entry: str, tracked_uid: str) -> Tensor:
     sim = sensor.sim
     if entry != _STATIC:
-        uid, _, links = entry.partition("/")
-        return sensor.get_actor_ids(uid, links or None)
-    own = sim.assets[tracked_uid].body_ids.values() if tracked_uid in sim.assets else ()
-    welded = (sim.physics_model.body_weldid == 0).nonzero()[0]  # Body 0 stands for the ground.
-    return ids_of([int(body) for body in welded if body not in own and (body or sim.cfg.ground)], sim)
-
-
-def substeps_of(sim: SimulationManager, cfg: TaskCfg) -> int:
-    """The substeps in a control step of a populated simulation."""
-    return round(cfg.substeps * (cfg.sim.physics_dt or 0.005) / sim.physics_dt)
+        uid, _, links = (entry, "", "") if entry in sim.assets else entry.partition("/")
+        return _actors(sensor, uid, links or None)
+    actors, tracked = sim.world.scene.actors, sim.assets.get(tracked_uid)
+    own = [tracked.actor_of(link) for link in tracked.own_link_names] if tracked else []
+    welded = [int(actor) for actor in actors.of_bodies[sim.physics_model.body_weldid == 0][1:] if actor not in own]
+    return ids_of([*[GROUND_ACTOR] * sim.cfg.ground, *welded, *actors.of_furniture.values()], sim)

@@ -9,6 +9,7 @@ from embodichain.lab.sim.shapes import ShapeCfg
 from embodichain.utils import MISSING, Config, configclass
 from embodichain.utils.field_types import Count, FilePath, Fraction, NonNegative, Positive, Transform, Vec3
 
+_EngineCount = Annotated[int, Field(gt=0, lt=2**31)]
 PerJoint = NonNegative | dict[str, NonNegative] | None
 
 LONGEST_DT = 0.005
@@ -20,11 +21,11 @@ class SimulationManagerCfg(Config):
     """The batch, the ground and the solver. An option left at None comes from a robot's file, or is ours."""
 
     num_envs: Count = 1
-    physics_dt: Positive | None = 0.005
+    physics_dt: Positive | None = None
     """None is 5 ms, or the shorter time step that a file needs. `sim.physics_dt` has the one in use."""
     device: Annotated[str, BeforeValidator(str)] = "cpu"
     backend: Literal["auto", "mujoco", "warp", "mjx"] = "auto"
-    num_threads: Count | None = None
+    num_threads: Annotated[int, Field(gt=0, le=1024)] | None = None
     """None uses every core that the process may use."""
     gravity: Vec3 | None = None
     ground: bool = True
@@ -43,17 +44,17 @@ class SimulationManagerCfg(Config):
     """Of that fluid, in Pa s."""
     integrator: Literal["implicitfast", "implicit", "euler", "discrete"] | None = None
     solver: Literal["newton", "cg", "pgs"] | None = None
-    iterations: Count | None = None
-    ls_iterations: Count | None = None
-    noslip_iterations: Annotated[int, Field(ge=0)] | None = None
+    iterations: _EngineCount | None = None
+    ls_iterations: _EngineCount | None = None
+    noslip_iterations: Annotated[int, Field(ge=0, lt=2**31)] | None = None
     tolerance: NonNegative | None = None
     cone: Literal["pyramidal", "elliptic"] | None = None
     impratio: Positive | None = None
     solver_memory_mb: Positive = 64
     """On "mujoco", each thread's room for contacts and constraints."""
-    max_contacts: Count | None = None
+    max_contacts: _EngineCount | None = None
     """On "warp", the room for contacts per env, in a pool that all share. None works it out from the scene."""
-    max_constraints: Count | None = None
+    max_constraints: _EngineCount | None = None
     """On "warp", the room for constraint rows in each env; a contact takes four. None works it out."""
 
 

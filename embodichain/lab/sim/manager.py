@@ -2,6 +2,7 @@
 
 import inspect
 import itertools
+import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from types import MappingProxyType
@@ -15,7 +16,15 @@ from torch import Tensor
 
 from embodichain.lab.sim.appearance import Appearance
 from embodichain.lab.sim.assets import Articulation, Asset, Light, RigidObject, Robot, Terrain
-from embodichain.lab.sim.cfg import ArticulationCfg, EntityCfg, LightCfg, RigidObjectCfg, RobotCfg, SimulationManagerCfg
+from embodichain.lab.sim.cfg import (
+    LONGEST_DT,
+    ArticulationCfg,
+    EntityCfg,
+    LightCfg,
+    RigidObjectCfg,
+    RobotCfg,
+    SimulationManagerCfg,
+)
 from embodichain.lab.sim.faults import FaultWarnings
 from embodichain.lab.sim.physics import World
 from embodichain.lab.sim.physics.backend import DIVERGED
@@ -57,11 +66,7 @@ class SimulationManager:
         self.cfg = (cfg or SimulationManagerCfg()).copy()
         with torch.inference_mode(False):
             self._world: World | None = World(self.cfg.copy())
-        self.num_envs, self.physics_dt, self.device = (
-            self.cfg.num_envs,
-            self.cfg.physics_dt,
-            self.world.device,
-        )
+        self.num_envs, self.device, self._physics_dt = self.cfg.num_envs, self.world.device, self.world.scene.dt
         self.appearance = Appearance(self.world)
         self._assets: dict[str, Asset] = {}
         self._lights: dict[str, Light] = {}
@@ -80,6 +85,11 @@ class SimulationManager:
         return self._world
 
     @property
+    def physics_dt(self) -> float:
+        """The seconds in a substep. If the config leaves it open, adding a file can shorten it until the first step."""
+        return self._physics_dt
+
+    @property
     def is_closed(self) -> bool:
         """Whether `close` was called."""
         return self._world is None
@@ -96,7 +106,7 @@ class SimulationManager:
 
     @property
     def assets(self) -> Mapping[str, Asset]:
-        """The rigid objects, articulations and robots, by uid."""
+        """The rigid objects, articulations and robots by uid, and the files' loose objects by "uid/name"."""
         return MappingProxyType(self._assets)
 
     @property
@@ -106,13 +116,16 @@ class SimulationManager:
 
     @property
     def mask_labels(self) -> dict[int, str]:
-        """The name of each mask id: "default_plane", a rigid object's uid, "uid/link", or a file's "scenery"."""
+        """The name of each mask id: "default_plane", an object's uid, "uid/link", "uid/furniture" or "scenery"."""
         labels = {mask_id_of(GROUND_ACTOR): GROUND} if self.cfg.ground else {}
-        if self.world.scene.has_scenery:
+        if self.world.scene.actors.has_scenery:
             labels[mask_id_of(UNNAMED_ACTOR)] = "scenery"
+        labels |= {mask_id_of(actor): name for name, actor in self.world.scene.actors.of_furniture.items()}
         for uid, asset in self._assets.items():
-            is_rigid = isinstance(asset, RigidObject)
-            labels |= {mask_id_of(body): uid if is_rigid else f"{uid}/{link}" for link, body in asset.body_ids.items()}
+            if isinstance(asset, Articulation):
+                labels |= {mask: f"{uid}/{name}" for name, mask in asset.mask_ids.items()}
+            else:
+                labels[mask_id_of(asset.actor_of(asset.root_name))] = uid
         return labels
 
     @property
@@ -133,12 +146,14 @@ class SimulationManager:
     def add_articulation(self, cfg: ArticulationCfg) -> Articulation:
         """Add the bodies of a file to every env."""
         cfg = self.checked_cfg(cfg, ArticulationCfg)
-        return self._add_asset(Articulation, cfg, articulated_part(str(cfg.uid), cfg, self.physics_dt))
+        return self._add_asset(
+            Articulation, cfg, articulated_part(str(cfg.uid), cfg, self.cfg.physics_dt or LONGEST_DT)
+        )
 
     def add_robot(self, cfg: RobotCfg) -> Robot:
         """Add a robot to every env."""
         cfg = self.checked_cfg(cfg, RobotCfg)
-        return self._add_asset(Robot, cfg, articulated_part(str(cfg.uid), cfg, self.physics_dt))
+        return self._add_asset(Robot, cfg, articulated_part(str(cfg.uid), cfg, self.cfg.physics_dt or LONGEST_DT))
 
     def add_terrain(self, cfg: TerrainCfg) -> Terrain:
         """Add a height field to every env. The ground sinks below it."""
@@ -175,6 +190,7 @@ class SimulationManager:
         except BaseException:
             self.release_sensor(sensor)
             raise
+        self.world.keeps_time_step |= bool(cfg.period or cfg.latency)
         self.hold_sensor(sensor)
         return sensor
 
@@ -199,6 +215,13 @@ class SimulationManager:
         """The sensor of that uid."""
         self._check_open()
         return lookup("sensor", uid, self._sensors)
+
+    def fit_time_step(self, period: float) -> None:
+        """Shorten `physics_dt` as little as makes `period` seconds a whole number of substeps, and keep it so."""
+        if not 0 < period < math.inf:
+            raise ValueError(f"period must be positive and finite, got {period}")
+        self.world.fit_time_step(period)
+        self._physics_dt = self.world.scene.dt
 
     def update(self, step: int = 1, before_substep: Callable[[int], object] | None = None) -> None:
         """Advance by one control interval of `step` substeps, calling `before_substep(i)` ahead of each.
@@ -243,7 +266,7 @@ class SimulationManager:
     def seed(self, seed: int | Sequence[int], env_ids: Ids = None) -> None:
         """Seed the sensors' noise, also of those added later: env i from `seed + i`, or from its entry of a list."""
         envs = host_rows(listed_ids(env_ids, self.num_envs, self.device)).tolist()
-        seeds = [seed + env for env in envs] if isinstance(seed, int) else list(seed)
+        seeds = [operator.index(seed) + env for env in envs] if np.ndim(seed) == 0 else [*map(operator.index, seed)]  # type: ignore[arg-type]
         if len(seeds) != len(envs) or min(seeds, default=0) < 0:
             raise ValueError(f"seed must be a whole number from 0 up, or a list of {len(envs)} of them")
         self._seeds.update(zip(envs, seeds, strict=True))
@@ -271,6 +294,9 @@ class SimulationManager:
             for sensor in list(self._sensors.values()):
                 sensor.destroy()
             self._close_renderer()
+            for asset in self._assets.values():
+                asset.release()
+            self._assets, self._lights = {}, {}
             self._world.close()
             self._world = None
 
@@ -315,7 +341,9 @@ class SimulationManager:
         with torch.inference_mode(False):
             asset = asset_class(cfg, part, self, *extra)
         self.world.add(part)
-        self._assets[part.uid] = asset
+        self._assets[part.uid], self._physics_dt = asset, self.world.scene.dt
+        if isinstance(asset, Articulation):
+            self._assets |= {f"{part.uid}/{name}": asset.get_object(name) for name in asset.object_names}
         return asset
 
     def _asset(self, kind: str, uid: str, asset_class: type[AssetT]) -> AssetT:

@@ -32,7 +32,8 @@ def run_substeps(
     while done < total:
         if before_substep is not None:
             before_substep(done)
-        count = 1 if singly or before_substep else min(MAX_SUBSTEPS, total - done)
+        coasts = world.kinematic is not None and world.kinematic.coasts  # Such bodies are moved between calls.
+        count = 1 if singly or before_substep or coasts else min(MAX_SUBSTEPS, total - done)
         for flaws in delayed:
             count = min(count, flaws.substeps_to_next_sample())
         world.step(count, Sampling(tuple(keys), functools.partial(_sample, together, dt, count)))

@@ -160,7 +160,7 @@ def test_set_friction_overrules_a_file_in_the_envs_it_is_set_in(make_sim, mjcf, 
     )
     sim = make_sim(2)
     box = sim.add_articulation(
-        ArticulationCfg(fpath=mjcf('<geom name="floor" type="plane" size="1 1 1"/>' + body, sections))
+        ArticulationCfg(fpath=mjcf('<geom name="floor" type="plane" size="1 1 1" friction="0.3"/>' + body, sections))
     )
     box.set_friction(0.15, env_ids=[1])
     add_ball(sim, init_pos=(0, 2, 0.05))

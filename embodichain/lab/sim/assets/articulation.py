@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from embodichain.lab.sim.assets.asset import Asset
+from embodichain.lab.sim.assets.asset import Asset, RigidObject
 from embodichain.lab.sim.assets.control_map import ControlMap
-from embodichain.lab.sim.cfg import ArticulationCfg
+from embodichain.lab.sim.cfg import ArticulationCfg, RigidObjectCfg
 from embodichain.lab.sim.scene import Part, drives, mask_id_of
-from embodichain.utils.names import Patterns, as_list, match
+from embodichain.utils.names import Patterns, as_list, lookup, match
 from embodichain.utils.rotations import pose_to_matrix
 from embodichain.utils.tensors import Ids, Index, as_index, as_tensor, checked_ids, count, host_rows, put, take
 
@@ -20,15 +20,27 @@ if TYPE_CHECKING:
 
 
 class Articulation(Asset):
-    """Links and joints from a file. Free and ball joints move, but are read through their links' poses."""
+    """Links and joints from a file. Free and ball joints move, but are read through their links' poses.
+
+    Attributes:
+        link_names, joint_names: Of the whole file: the robot's, and those of its furniture and loose objects.
+        object_names: The top-level free and mocap bodies that are no part of the robot.
+        furniture_names: The named geoms of the world body, but for a floor that lies in the ground.
+        geom_names: The named geoms of the links.
+        equality_names, sensor_names: The file's equality constraints and sensors.
+    """
 
     def __init__(self, cfg: ArticulationCfg, part: Part, sim: "SimulationManager") -> None:
         super().__init__(cfg, part, sim)
         model, joints = part.model, drives.scalar_joints(part.model)
         self.link_names = list(self.body_ids)
         self.joint_names = [model.joint(joint).name for joint in joints]
-        self.mask_ids = {name: mask_id_of(body) for name, body in self.body_ids.items()}
-        """Each link's id in `sim.mask_labels`."""
+        self.equality_names = [model.equality(index).name for index in range(model.neq)]
+        self.sensor_names = [model.sensor(index).name for index in range(model.nsensor)]
+        self.furniture_names = part.furniture(sim.cfg.ground)
+        self.geom_names = [geom.name for geom in part.named_geoms() if geom.bodyid > 0]
+        self._objects = {model.body(body).name: self._loose_object(body) for body in part.objects}
+        self.object_names = list(self._objects)
 
         actuators = np.repeat(np.arange(model.nactuator), model.actuator_ctrlnum)
         order = np.arange(model.nu)
@@ -66,6 +78,11 @@ class Articulation(Asset):
         self._frame_cache_model: mujoco.MjModel | None = None
 
     @property
+    def mask_ids(self) -> dict[str, int]:
+        """The id in `sim.mask_labels` of each link and each piece of furniture."""
+        return {name: mask_id_of(self.actor_of(name)) for name in (*self.link_names, *self.furniture_names)}
+
+    @property
     def default_qpos(self) -> Tensor:
         """The joint positions that a reset restores, (J,)."""
         return self._default_qpos.clone()
@@ -97,6 +114,26 @@ class Articulation(Asset):
     def find_links(self, patterns: Patterns) -> list[int]:
         """Indices into `link_names` of the links that regular expressions match in full."""
         return match("link", patterns, self.link_names)
+
+    def actor_of(self, link: str) -> int:
+        """The number in contact rows of a link, or else of a piece of furniture."""
+        if link in self.body_ids:
+            return super().actor_of(link)
+        return self.sim.world.scene.actors.of_furniture[f"{self.uid}/{link}"]
+
+    def get_object(self, name: str) -> RigidObject:
+        """One of `object_names`. Its uid is "uid/name", under which the manager has it too."""
+        return lookup(f"loose object of {self.uid!r}:", name, self._objects)
+
+    def get_equality_active(self, names: Patterns = ".*") -> Tensor:
+        """Whether each of the equality constraints that regular expressions match is on, (B, E) bool."""
+        return self.sim.world.backend.state("eq_active")[:, self._equalities(names)] != 0
+
+    def set_equality_active(self, names: Patterns, active: Tensor | bool, env_ids: Ids = None) -> None:
+        """Switch the equality constraints that regular expressions match on or off, (N, E), until the next reset."""
+        envs, world, columns = self._envs(env_ids), self.sim.world, self._equalities(names)
+        is_on = self._rows("active", active, envs, count(columns, world.model.neq)) != 0
+        world.write("eq_active", envs, columns, is_on.to(world.backend.state("eq_active")))
 
     def get_qpos(self) -> Tensor:
         """Joint positions (B, J), in radians or metres."""
@@ -152,12 +189,12 @@ class Articulation(Asset):
 
     def get_link_pose(self, names: Patterns, to_matrix: bool = False) -> Tensor:
         """Arena-frame poses of links or sites: (B, 7) for one name, (B, L, 7) for a list; or 4x4 each."""
-        poses = self._of_frames(self.sim.world.backend.frames()[0], names)
+        poses = self._of_frames(self.sim.world.frames()[0], names)
         return pose_to_matrix(poses) if to_matrix else poses
 
     def get_link_velocity(self, names: Patterns) -> Tensor:
         """Velocities of links or sites, (B, 6) or (B, L, 6): linear then angular, at the origin, in arena axes."""
-        return self._of_frames(self.sim.world.backend.frames()[1], names)
+        return self._of_frames(self.sim.world.frames()[1], names)
 
     def get_jacobian(self, name: str) -> Tensor:
         """The matrix (B, 6, J) that takes `get_qvel` to a link's or site's velocity while the root is still."""
@@ -206,6 +243,20 @@ class Articulation(Asset):
         if "damping" in rows:
             put(bias[..., 2], envs, actuators, -rows["damping"])
         world.changed(envs, moved=False)
+
+    def release(self) -> None:
+        super().release()
+        self._frame_cache_model = None
+
+    def _loose_object(self, body: int) -> RigidObject:
+        model = self._part.model
+        kind = "kinematic" if model.body_mocapid[body] >= 0 else "dynamic"
+        cfg = RigidObjectCfg(uid=f"{self.uid}/{model.body(body).name}", body_type=kind)  # type: ignore[arg-type]
+        cfg.mass = model.body_subtreemass[body] or cfg.mass
+        return RigidObject(cfg, self._part, self.sim, body)
+
+    def _equalities(self, names: Patterns) -> Index:
+        return as_index(self._first["neq"] + np.array(match("equality", names, self.equality_names)), self.device)
 
     def _servos(self, control_ids: Ids) -> list[int]:
         controls = self._listed(control_ids, self.control_names, "control_ids")

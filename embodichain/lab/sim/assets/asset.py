@@ -6,16 +6,18 @@ at once, and take one row per selected env or a single row for all of them.
 
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import mujoco
 import numpy as np
 import torch
 from torch import Tensor
 
 from embodichain.lab.sim.common import BatchEntity
 from embodichain.lab.sim.physics import LiveState
+from embodichain.lab.sim.physics.delays import delay_buffers, restart_buffers
 from embodichain.lab.sim.scene import Part, mask_id_of
 from embodichain.lab.sim.scene.drives import scalar_joints
 from embodichain.utils.names import Patterns, lookup, match
-from embodichain.utils.rotations import as_pose_vectors, pose_to_matrix
+from embodichain.utils.rotations import as_pose_vectors, composed, pose_to_matrix, relative_pose
 from embodichain.utils.tensors import Ids, Index, as_index, as_tensor, checked_values, count, refuse_unless, take
 
 if TYPE_CHECKING:
@@ -26,6 +28,7 @@ _SIZE_OF = {
     "qvel": "nv",
     "act": "na",
     "ctrl": "nu",
+    "eq_active": "neq",
     "mocap_pos": "nmocap",
     "mocap_quat": "nmocap",
 }
@@ -40,20 +43,34 @@ class Node(NamedTuple):
 
 
 class Asset(BatchEntity):
-    """One or more bodies under a root."""
+    """One or more bodies under a root.
 
-    def __init__(self, cfg: Any, part: Part, sim: "SimulationManager") -> None:
+    Attributes:
+        body_ids: Each link's id in `sim.mj_model`.
+        own_link_names: The links of the asset itself, without its file's furniture and loose objects.
+        site_names: The named sites.
+    """
+
+    def __init__(self, cfg: Any, part: Part, sim: "SimulationManager", loose_body: int | None = None) -> None:
+        """It stands for a whole part, which is about to join the scene, or for the tree of its `loose_body`."""
         super().__init__(cfg, sim.device, sim.num_envs)
-        self.sim = sim
-        self._part = part
+        self.sim, self._part, self._loose_body, model = sim, part, loose_body, part.model
         self._first = {size: sim.world.scene.total(size) for size in ("nbody", "nactuator", *_SIZE_OF.values())}
-        self.body_ids = {part.model.body(i).name: self._first["nbody"] + i for i in range(1, part.model.nbody)}
-        """Each link's id in `sim.mj_model`."""
-        self.site_names = [name for i in range(part.model.nsite) if (name := part.model.site(i).name)]
-        self.root_name = part.model.body(part.root).name
-        self._root = self._first["nbody"] + part.root
-        self._default_pose = as_tensor(part.root_start_pose(), self.device, torch.float32)
-        joints = scalar_joints(part.model)
+        trees = part.trees if loose_body is None else (loose_body,)
+        is_own = np.isin(model.body_rootid, trees)
+        is_held = is_own | (loose_body is None)
+        self.body_ids = {model.body(i).name: self._first["nbody"] + i for i in range(1, model.nbody) if is_held[i]}
+        self.own_link_names = [model.body(body).name for body in np.flatnonzero(is_own)]
+        self.site_names = [
+            name for site in np.flatnonzero(is_held[model.site_bodyid]) if (name := model.site(site).name)
+        ]
+        self.root_name = model.body(trees[0]).name
+        self._root, *self._other_roots = (self._first["nbody"] + tree for tree in trees)
+        start = part.start_data().body(trees[0])
+        self._default_pose = as_tensor(np.r_[start.xpos, np.roll(start.xquat, -1)], self.device, torch.float32)
+        is_welded = (model.body_rootid == trees[0]) & (model.body_weldid == model.body_weldid[trees[0]])
+        self._root_weld = as_index(self._first["nbody"] + np.flatnonzero(is_welded), self.device)
+        joints = scalar_joints(model) if loose_body is None else np.zeros(0, int)
         self._joint_columns = np.c_[
             self._first["nq"] + part.model.jnt_qposadr[joints],
             self._first["nv"] + part.model.jnt_dofadr[joints],
@@ -80,11 +97,24 @@ class Asset(BatchEntity):
         return pose_to_matrix(pose) if to_matrix else pose.clone()
 
     def set_local_pose(self, pose: Tensor, env_ids: Ids = None) -> None:
-        """Place the root at (N, 7) or (N, 4, 4) in the arena frame. Its velocity stays."""
-        envs = self._envs(env_ids)
+        """Place the root at (N, 7) or (N, 4, 4) in the arena frame, and carry the robot's other trees along.
+
+        A free body keeps its velocity. A kinematic one that is placed step by step takes on that of its path.
+        """
+        envs, world = self._envs(env_ids), self.sim.world
+        if world.model.body_jntnum[self._root] and self._root not in world.scene.free_joints:
+            raise RuntimeError(f"{self.uid}/{self.root_name} moves on joints of its own: use set_qpos")
+        if self._part.model.nv == 0 and self._loose_body is None and self._part.model.body_geomnum[0]:
+            raise RuntimeError(f"{self.uid!r} is furniture of the world, which only init_pos and init_rot can move")
         pose = as_pose_vectors(as_tensor(pose, self.device, torch.float64))
         pose = checked_values("pose", pose, (count(envs, self.num_instances), 7), like=pose)
-        self.sim.world.set_pose(self._root, envs, pose)
+        offsets = {
+            tree: relative_pose(world.placed_pose(self._root, envs), world.placed_pose(tree, envs))
+            for tree in self._other_roots
+        }
+        world.set_pose(self._root, envs, pose)
+        for tree, offset in offsets.items():
+            world.set_pose(tree, envs, composed(world.placed_pose(self._root, envs), offset))
 
     def get_velocity(self) -> Tensor:
         """The root's velocity (B, 6): linear then angular, at its origin, in arena axes."""
@@ -100,11 +130,23 @@ class Asset(BatchEntity):
     def set_external_wrench(
         self, force: Tensor | None = None, torque: Tensor | None = None, env_ids: Ids = None
     ) -> None:
-        """Push on the root's centre of mass with (N, 3) in arena axes, until the next call or reset. None is 0."""
-        envs = self._envs(env_ids)
-        halves = {"force": force, "torque": torque}
-        wrench = torch.cat([self._rows(name, 0.0 if x is None else x, envs, 3) for name, x in halves.items()], 1)
-        self.sim.world.write("xfrc_applied", envs, slice(self._root, self._root + 1), wrench[:, None], moved=False)
+        """Push with (N, 3) in arena axes, until the next call or reset. None is 0.
+
+        The force acts at the centre of mass of the root and all that is welded to it.
+        """
+        envs, world = self._envs(env_ids), self.sim.world
+        force, torque = (
+            self._rows(name, 0.0 if x is None else x, envs, 3) for name, x in (("force", force), ("torque", torque))
+        )
+        masses = world.read_parameter("body_mass")[:, self._root_weld][envs].to(force)
+        shares = (masses / masses.sum(1, keepdim=True)).nan_to_num()
+        world.write(
+            "xfrc_applied",
+            envs,
+            self._root_weld,
+            shares[..., None] * torch.cat([force, torque], 1)[:, None],
+            moved=False,
+        )
 
     def set_center_of_mass(self, shift: Tensor, links: Patterns | None = None, env_ids: Ids = None) -> None:
         """Move the centres of mass of all or some links by (N, 3) from their nominal places, in the links' axes."""
@@ -123,33 +165,50 @@ class Asset(BatchEntity):
         self.frame_id(link_name)
         return [Node(self, link_name, env) for env in range(self.num_instances)]
 
+    def actor_of(self, link: str) -> int:
+        """A link's number in contact rows, which is the same in every env."""
+        return int(self.sim.world.scene.actors.of_bodies[self.body_ids[link]])
+
     def frame_id(self, name: str) -> int:
         """The index in `Backend.frames` of a link, or else of a site. A site's changes as the scene grows."""
         if name in self.body_ids:
             return self.body_ids[name]
         model = self.sim.world.model
-        frames = {site: model.nbody + model.site(f"{self.uid}/{site}").id for site in self.site_names}
+        frames = {site: model.nbody + model.site(f"{self._part.uid}/{site}").id for site in self.site_names}
         return lookup(f"link or site of {self.uid!r}:", name, frames | self.body_ids)
 
     def reset(self, env_ids: Ids = None) -> None:
-        """Restore this asset's initial state in some envs, and leave the other assets alone."""
-        envs, world = self._envs(env_ids), self.sim.world
-        for name, start in self._part.start.items():
-            first = self._first[_SIZE_OF[name]]
-            world.backend.state(name)[envs, first : first + len(start)] = as_tensor(start, self.device, self._dtype)
-        world.backend.state("qacc_warmstart")[envs, self._first["nv"] : self._first["nv"] + self._part.model.nv] = 0
-        world.backend.state("xfrc_applied")[envs, self._root] = 0
-        world.restore_fixed_body(self._root, envs)
+        """Restore this asset's initial state in some envs, and leave the other assets alone.
+
+        An articulation resets its whole file, loose objects too.
+        """
+        envs, world, backend = self._envs(env_ids), self.sim.world, self.sim.world.backend
+        spans = _spans(self._part.model, self._loose_body)
+        columns = {
+            size: slice(self._first[size] + own.start, self._first[size] + own.stop) for size, own in spans.items()
+        }
+        for name, size in _SIZE_OF.items():
+            field = backend.state(name)
+            field[envs, columns[size]] = as_tensor(self._part.start[name][spans[size]], self.device, field.dtype)
+        backend.state("qacc_warmstart")[envs, columns["nv"]] = backend.applied_forces()[envs, columns["nv"]] = 0
+        backend.state("xfrc_applied")[envs, columns["nbody"]] = 0
+        if self._loose_body is None and world.model.nhistory:
+            own = [x for (_, name), x in delay_buffers(world.model).items() if name.startswith(f"{self.uid}/")]
+            restart_buffers(world.scene, backend, own, envs)
+        if world.kinematic:
+            world.kinematic.reset(envs, columns["nmocap"])
+        for root in (self._root, *self._other_roots):
+            world.restore_fixed_body(root, envs)
         world.changed(envs)
+
+    def release(self) -> None:
+        """Let go of the file's model and of the live buffers. The manager calls this as it closes."""
+        del self._part, self._live
 
     def destroy(self) -> None:
         """Raises RuntimeError while the manager is open: an asset stays, since ids are promised to last."""
         if not self.sim.is_closed:
             raise RuntimeError(f"{self.uid!r} cannot leave its scene; close the SimulationManager instead")
-
-    @property
-    def _dtype(self) -> torch.dtype:
-        return self.sim.world.backend.state("qpos").dtype
 
     def _rows(self, name: str, values: Any, envs: Index, *shape: int) -> Tensor:
         like = self.sim.world.backend.state("qpos")
@@ -171,25 +230,41 @@ class Asset(BatchEntity):
 
 
 class RigidObject(Asset):
-    """A single body."""
+    """One body, or a loose object of a file with whatever hangs from it."""
 
     @property
     def mask_id(self) -> int:
         """The object's id in `sim.mask_labels`."""
-        return mask_id_of(self._root)
+        return mask_id_of(self.actor_of(self.root_name))
 
     def get_mass(self) -> Tensor:
         """The mass in each env, (B,)."""
-        return self._masses(self.body_index(None)[0])[:, 0]
+        return self._masses(self.body_index(None)[0]).sum(1)
 
     def set_mass(self, mass: Tensor | float, env_ids: Ids = None) -> None:
         """Set masses (N,). The inertia scales with them."""
-        envs = self._envs(env_ids)
-        mass = self._parameter_rows("mass", mass, envs)
-        self.sim.world.set_mass(self.body_index(None)[0], envs, mass[:, None])
+        envs, world, (bodies, _) = self._envs(env_ids), self.sim.world, self.body_index(None)
+        mass, nominal = self._parameter_rows("mass", mass, envs), world.nominal("body_mass")[bodies]
+        refuse_unless(mass > 0, "mass must be positive")
+        world.set_mass(bodies, envs, mass[:, None] * (nominal / nominal.sum()).nan_to_num(1.0))
 
     def set_friction(self, friction: Tensor | float, env_ids: Ids = None) -> None:
         """Set sliding frictions (N,)."""
-        envs = self._envs(env_ids)
+        envs, (bodies, size) = self._envs(env_ids), self.body_index(None)
         friction = self._parameter_rows("friction", friction, envs)
-        self.sim.world.set_friction(self.body_index(None)[0], envs, friction[:, None])
+        self.sim.world.set_friction(bodies, envs, friction[:, None].expand(-1, size))
+
+
+def _spans(model: mujoco.MjModel, tree: int | None) -> dict[str, slice]:
+    """For each size of the state, the entries of a whole model, or those of one tree."""
+    if tree is None:
+        return {size: slice(0, getattr(model, size)) for size in _SIZE_OF.values()} | {"nbody": slice(1, model.nbody)}
+    joint_of_qpos = np.searchsorted(model.jnt_qposadr, np.arange(model.nq), side="right") - 1
+    bodies = {
+        "nbody": np.arange(model.nbody),
+        "nq": model.jnt_bodyid[joint_of_qpos],
+        "nv": model.dof_bodyid,
+        "nmocap": np.flatnonzero(model.body_mocapid >= 0),
+    }
+    spans = {size: slice(*np.searchsorted(model.body_rootid[own], [tree, tree + 1])) for size, own in bodies.items()}
+    return dict.fromkeys(_SIZE_OF.values(), slice(0, 0)) | spans

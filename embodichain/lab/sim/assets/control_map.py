@@ -17,13 +17,14 @@ wp.set_module_options({"enable_backward": False})
 @for_each_precision
 @wp.kernel
 def _write(
+    first_thread: int,
     controls: wp.array2d[Any],
     columns: wp.array[wp.int64],
     offset: wp.array[float],
     scale: wp.array[float],
     values: wp.array2d[float],
 ) -> None:
-    env = wp.tid()
+    env = first_thread + wp.tid()
     for index in range(columns.shape[0]):
         controls[env, int(columns[index])] = controls.dtype(offset[index] + scale[index] * values[env, index])
 

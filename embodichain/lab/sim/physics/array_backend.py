@@ -1,10 +1,10 @@
 """What the backends on MuJoCo Warp and on MJX share. `Backend` documents the public methods."""
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
 from typing import Any
 
-import mujoco
 import numpy as np
 import torch
 import warp as wp
@@ -13,6 +13,7 @@ from torch import Tensor
 from embodichain.lab.sim.physics import array_kernels as kernels
 from embodichain.lab.sim.physics.backend import STATE_FIELDS, Sampling
 from embodichain.lab.sim.physics.contact_rows import ContactRows
+from embodichain.lab.sim.physics.speed_limits import speed_limit_tables
 from embodichain.lab.sim.scene import Scene
 from embodichain.utils.kernels import Launcher, struct_of, warp_device
 from embodichain.utils.tensors import ALL, Index, all_ids, upload
@@ -28,11 +29,14 @@ class ArrayBackend(ABC):
         model, device, num_envs = scene.physics_model, faults.device, len(faults)
         self._model, self._device, self._everyone = model, device, all_ids(num_envs, device)
         self._row_capacity = contacts_per_env
-        start = mujoco.MjData(model)
-        mujoco.mj_resetDataKeyframe(model, start, 0)
-        self._applied = torch.zeros(num_envs, model.nv, dtype=torch.float32, device=device)
+        start, (places, speed_limits) = scene.start, speed_limit_tables(scene)
+        self._applied, self._drive_loads, self._readings = (
+            torch.zeros(num_envs, size, dtype=torch.float32, device=device)
+            for size in (model.nv, len(places), model.nsensordata)
+        )
         self._starts = [(self.state(x), upload(getattr(start, x), device, self.state(x).dtype)) for x in STATE_FIELDS]
-        self._starts = [x for x in (*self._starts, (self._applied, self._applied[0].clone())) if x[0].numel()]
+        self._starts += [(values, values[0].clone()) for values in (self._applied, self._drive_loads)]
+        self._starts = [(values, start) for values, start in self._starts if values.numel()]
 
         def ints(values: np.ndarray) -> Tensor:
             return upload(values, device, torch.int32)
@@ -70,6 +74,12 @@ class ArrayBackend(ABC):
         table = wp.array(fields, dtype=kernels.StateField, device=warp_device(device))
         self._restart_diverged = Launcher(kernels.restart_diverged, device, fields=table, faults=faults)
         self._write_jacobian = Launcher(kernels.write_jacobian, device, bodies=self._bodies, cdof=self._array("cdof"))
+        self._speed_limiters = self._bound_speed_limiters(places, speed_limits) if len(places) else None
+        self._write_readings = (
+            Launcher(kernels.copy_rows, device, source=self._array("sensordata"), target=self._readings)
+            if model.nsensordata
+            else None
+        )
         self._write_loads: Launcher | None = None
         self._write_deferred: Launcher | None = None
         self._has_frames = self._has_dynamics = self._has_old_constants = False
@@ -77,6 +87,9 @@ class ArrayBackend(ABC):
 
     _pool: Any
     """The `ContactPool` of the substep just taken."""
+
+    @abstractmethod
+    def parameter(self, name: str) -> Tensor: ...
 
     @abstractmethod
     def _array(self, name: str) -> Tensor:
@@ -118,14 +131,14 @@ class ArrayBackend(ABC):
             for substep in range(substeps):
                 if self._write_deferred is not None:
                     self._write_deferred(len(self._everyone))
-                self._advance(self._write_loads is not None and substep == substeps - 1)
+                with_loads = self._write_loads is not None and substep == substeps - 1
+                self._within_speed_limits(functools.partial(self._advance, with_loads), has_stepped=True)
                 self._append_contacts(len(self._pool.env), substep=substep, rows=contacts.rows, **rows)
                 self._close_substep(
                     len(self._everyone), substep=substep, capacity=contacts.capacity, lost=contacts.lost, **rows
                 )
             self._keep_applied_forces()
-            if self._write_loads is not None:
-                self._write_loads(len(self._everyone), envs=self._everyone)
+            self._keep_loads(self._everyone)
             self._restart_diverged(len(self._everyone))
             sampling.launch()
 
@@ -153,6 +166,12 @@ class ArrayBackend(ABC):
 
     def applied_forces(self) -> Tensor:
         return self._applied
+
+    def drive_loads(self) -> Tensor:
+        return self._drive_loads
+
+    def readings(self) -> Tensor:
+        return self._readings
 
     def actuator_forces(self) -> Tensor:
         self._derive_dynamics()
@@ -185,9 +204,35 @@ class ArrayBackend(ABC):
         self._write_deferred = Launcher(kernels.write_deferred, self._device, **arrays)
 
     def recompute_loads(self, env_ids: Tensor) -> None:
-        assert self._write_loads is not None
         self._derive_dynamics()
-        self._write_loads(len(env_ids), envs=env_ids)
+        self._keep_loads(env_ids)
+
+    def _keep_loads(self, env_ids: Tensor) -> None:
+        for write in filter(None, (self._write_loads, self._write_readings)):
+            write(len(env_ids), envs=env_ids)
+
+    def _bound_speed_limiters(self, places: np.ndarray, limits: np.ndarray) -> tuple[Launcher, Launcher]:
+        shared = {"places": upload(places, self._device), "loads": self._drive_loads, "ctrl": self._array("ctrl")}
+        shared["uncut"] = torch.zeros_like(self._drive_loads)
+        gains = {name: self.parameter(f"actuator_{name}") for name in ("gainprm", "biasprm")}
+        state, forces = (
+            {name: self._array(name) for name in names}
+            for names in (("qpos", "qvel"), ("actuator_force", "qfrc_smooth", "qfrc_constraint"))
+        )
+        return (
+            Launcher(
+                kernels.cut_controls, self._device, limits=upload(limits, self._device), **gains, **state, **shared
+            ),
+            Launcher(kernels.restore_controls, self._device, **forces, **shared),
+        )
+
+    def _within_speed_limits(self, work: Callable[[], None], has_stepped: bool) -> None:
+        if self._speed_limiters is None:
+            return work()
+        cut, restore = self._speed_limiters
+        cut(len(self._everyone))
+        work()
+        restore(len(self._everyone), has_stepped=has_stepped)
 
     def _keep_applied_forces(self) -> None:
         self._applied.copy_(self._array("qfrc_actuator"))
@@ -196,7 +241,8 @@ class ArrayBackend(ABC):
         self._catch_up()
         if not self._has_dynamics:
             with_loads = self._write_loads is not None
-            self._run(("dynamics", with_loads), lambda: self._dynamics(with_loads))
+            work = functools.partial(self._dynamics, with_loads)
+            self._run(("dynamics", with_loads), lambda: self._within_speed_limits(work, has_stepped=False))
             self._has_dynamics = True
 
     def _catch_up(self) -> None:

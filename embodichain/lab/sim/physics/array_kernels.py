@@ -4,10 +4,12 @@ import warp as wp
 
 from embodichain.lab.sim.physics.backend import DIVERGED, TOO_MANY_CONTACTS
 from embodichain.lab.sim.physics.contact_rows import ContactRow
+from embodichain.lab.sim.physics.speed_limits import control_change
 
 wp.set_module_options({"enable_backward": False})
 
 _HUGE = 1e10  # MuJoCo's mjMAXVAL.
+_control_change = wp.func(control_change)
 
 
 @wp.struct
@@ -106,6 +108,7 @@ def append_contacts(
             body = geom_body[geoms[side]]
             velocity = frame * wp.spatial_top(_velocity_at(bodies, bodies.cvel[env, body], env, body, pool.pos[index]))
             slip += wp.vec2(velocity[1], velocity[2]) * float(2 * side - 1)
+    row.geoms = geoms
     row.position = pool.pos[index]
     row.normal = frame[0]
     row.friction = frame[1] * impulse[1] + frame[2] * impulse[2]
@@ -196,3 +199,52 @@ def write_deferred(
             if not wp.isnan(controls[env, index]):
                 ctrl[env, columns[index]] = controls[env, index]
     waits[env] = wp.max(waits[env] - 1, -1)
+
+
+@wp.kernel
+def copy_rows(envs: wp.array[wp.int64], source: wp.array2d[float], target: wp.array2d[float]) -> None:
+    env = int(envs[wp.tid()])
+    for column in range(source.shape[1]):
+        target[env, column] = source[env, column]
+
+
+@wp.kernel
+def cut_controls(
+    places: wp.array2d[int],
+    limits: wp.array2d[float],
+    gainprm: wp.array3d[float],
+    biasprm: wp.array3d[float],
+    qpos: wp.array2d[float],
+    qvel: wp.array2d[float],
+    loads: wp.array2d[float],
+    ctrl: wp.array2d[float],
+    uncut: wp.array2d[float],
+) -> None:
+    """`places` and `limits` are `speed_limit_tables`."""
+    env = wp.tid()
+    for drive in range(places.shape[0]):
+        at, limit = places[drive], limits[drive]
+        gain, bias, control = gainprm[env, at[0], 0], biasprm[env, at[0]], ctrl[env, at[1]]
+        push = gain * control + bias[1] * qpos[env, at[3]]
+        uncut[env, drive] = control
+        change = _control_change(push, gain, -bias[2], qvel[env, at[4]], loads[env, drive], limit[0], limit[1])
+        ctrl[env, at[1]] = control + change
+
+
+@wp.kernel
+def restore_controls(
+    places: wp.array2d[int],
+    has_stepped: bool,
+    actuator_force: wp.array2d[float],
+    qfrc_smooth: wp.array2d[float],
+    qfrc_constraint: wp.array2d[float],
+    uncut: wp.array2d[float],
+    ctrl: wp.array2d[float],
+    loads: wp.array2d[float],
+) -> None:
+    env = wp.tid()
+    for drive in range(places.shape[0]):
+        at = places[drive]
+        ctrl[env, at[1]] = uncut[env, drive]
+        if has_stepped:
+            loads[env, drive] = actuator_force[env, at[2]] - qfrc_smooth[env, at[4]] - qfrc_constraint[env, at[4]]

@@ -39,7 +39,7 @@ class Sampling(NamedTuple):
 
 
 class Backend(Protocol):
-    """B copies of one model, which start at its keyframe 0. It reports faults in a (B,) uint8 tensor that it is given.
+    """B copies of one model, which start at `Scene.start`. It reports faults in a (B,) uint8 tensor that it is given.
 
     An engine whose arrays cannot be written in place keeps torch tensors as the master copy.
     """
@@ -51,7 +51,13 @@ class Backend(Protocol):
         """An MjModel field with a value per env, live and writable, (B, ...). Call `changed` after a write."""
 
     def set_friction(self, envs: Index, friction: Tensor) -> None:
-        """Overrule the sliding friction (N, geoms) wherever it is finite. Of two such, the lower holds."""
+        """Overrule the sliding friction (N, geoms) wherever it is finite. Of two such, the lower holds.
+
+        It also makes the friction of the scene's `bouncy_geoms` firm, which would be as lightly damped as they are.
+        """
+
+    def set_surface_velocities(self, geoms: Tensor, velocities: Tensor) -> None:
+        """Set `geom_surfacevel` (B, G, 6) of some `geoms` (G,) on mocap bodies."""
 
     def changed(self, envs: Index, moved: bool) -> None:
         """Forget what was derived for some envs. `moved` is False if poses and velocities still hold."""
@@ -66,7 +72,7 @@ class Backend(Protocol):
         """
 
     def reset(self, envs: Index) -> None:
-        """Put the state of some envs back at keyframe 0."""
+        """Put the state of some envs back at the start."""
 
     def frames(self) -> tuple[Tensor, Tensor]:
         """The present poses (B, F, 7) and velocities (B, F, 6) of the bodies, followed by the sites.
@@ -76,6 +82,12 @@ class Backend(Protocol):
 
     def applied_forces(self) -> Tensor:
         """The actuators' forces (B, nv) in the substep just taken, 0 after a reset. It is live and float32."""
+
+    def drive_loads(self) -> Tensor:
+        """The `load` (B, D) of `speed_limits.control_change`, 0 after a reset. It is live and float32."""
+
+    def readings(self) -> Tensor:
+        """The model's `sensordata` (B, ...), live and float32. It is written whenever loads are."""
 
     def actuator_forces(self) -> Tensor:
         """The actuators' force on each degree of freedom in the present state, (B, nv)."""
@@ -97,4 +109,4 @@ class Backend(Protocol):
         """
 
     def recompute_loads(self, env_ids: Tensor) -> None:
-        """Write the loads of some envs' present state."""
+        """Write the loads and the readings of some envs' present state."""

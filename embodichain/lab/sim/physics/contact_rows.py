@@ -22,6 +22,7 @@ class ContactRow:
     distance: float
     slip_speed: float  # Of one surface over the other, as the substep began.
     actors: wp.vec2i  # As `Scene.geom_actors` numbers them.
+    geoms: wp.vec2i  # In `Scene.physics_model`; -1 for a flex.
 
 
 class ContactRows:
@@ -63,11 +64,14 @@ class ContactRows:
         is_used = (steps < (end - first)[:, None])[..., None]
         return {"rows": rows * is_used, "row_count": end - first, "lost_rows": self.lost[:, self.substeps - 1]}
 
-    def restore_last_substep(self, saved: dict[str, Tensor], envs: Tensor) -> None:
-        """Write back some envs' entries of `last_substep`."""
+    def restore_last_substep(self, saved: dict[str, Tensor], envs: Tensor, body_actors: Tensor) -> None:
+        """Write back some envs' entries of `last_substep`. `body_actors` has the actor of each body."""
         if (width := saved["rows"].shape[1]) > self.capacity:
             self.grow(width)
         self.clear(envs)
-        self.rows.bytes[envs, :width] = saved["rows"]
+        self.rows.bytes[envs, :width, : saved["rows"].shape[2]] = saved["rows"]
+        if saved["rows"].shape[2] < self.rows.bytes.shape[2]:  # Format version 1 has bodies for actors, and no geoms.
+            bodies = self.rows["actors"][envs, :width]
+            self.rows["actors"][envs, :width] = body_actors[bodies].where(bodies > 0, bodies)
         self.bounds[envs, self.substeps] = saved["row_count"].int()
         self.lost[envs, self.substeps - 1] = saved["lost_rows"]

@@ -1,5 +1,6 @@
 """The backend on MJX. Torch tensors are the master copy, and pass to and from jitted functions through DLPack."""
 
+import copy
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -14,7 +15,7 @@ from embodichain.lab.sim.physics.array_backend import DERIVED_CONSTANTS, ArrayBa
 from embodichain.lab.sim.physics.array_kernels import ContactPool
 from embodichain.lab.sim.physics.backend import STATE_FIELDS
 from embodichain.lab.sim.scene import Scene
-from embodichain.lab.sim.scene.friction import LEAST_FRICTION
+from embodichain.lab.sim.scene.surfaces import LEAST_FRICTION, firm_solref
 from embodichain.utils.extras import needs_extra
 from embodichain.utils.kernels import struct_of
 from embodichain.utils.tensors import Index, host_rows, upload
@@ -23,11 +24,12 @@ with needs_extra("mjx"):
     import jax
     import jax.numpy as jnp
     from mujoco import mjx
+    from mujoco.mjx._src.constraint import _kbi
     from mujoco.mjx._src.math import quat_mul, rotate
     from mujoco.mjx._src.support import contact_force_dim
 
 _KINEMATICS = ("xpos", "xquat", "subtree_com", "cvel", "cdof")
-_DYNAMICS = ("qacc", "qfrc_actuator")
+_DYNAMICS = ("qacc", "qfrc_actuator", "actuator_force", "qfrc_smooth", "qfrc_constraint", "sensordata")
 _LOADS = ("cacc", "cfrc_int")
 _CONTACT = ("geom", "pos", "frame", "dist")
 
@@ -37,8 +39,12 @@ Arrays = dict[str, Any]
 def check_supported(model: mujoco.MjModel, device: Any = None) -> Any:
     """The model in MJX, or a ValueError that names what MJX lacks."""
     try:
-        if model.geom_surfacevel.any():
-            raise NotImplementedError("surfacevel is not implemented.")
+        if model.nhistory:
+            raise NotImplementedError("the delay and the interval of actuators and sensors are not implemented.")
+        if model.geom_adhesion.any() or model.pair_adhesion.any():
+            raise NotImplementedError("the adhesion of geoms is not implemented.")
+        model = copy.copy(model)
+        model.geom_surfacevel[:], model.flg_surfacevel = 0, False  # `_with_moving_surfaces` stands in for MJX there.
         return mjx.put_model(model, device, impl="jax")
     except NotImplementedError as error:
         raise ValueError(f'the backend "mjx" cannot run this scene: {error}') from None
@@ -73,6 +79,12 @@ class MjxBackend(ArrayBackend):
         self._pool = struct_of(ContactPool, env=envs, **pool)
         self._parameters: dict[str, Tensor] = {}
         self._friction = zeros(model.ngeom) + torch.inf
+        self._surfaces = {
+            "friction": self._friction,
+            "bouncy": zeros(model.ngeom) + upload(scene.bouncy_geoms(), device),
+        }
+        if model.geom_surfacevel.any():
+            self._surfaces["velocity"] = zeros(model.ngeom, 6) + upload(model.geom_surfacevel, device, torch.float32)
         self._old_constants, self._host_batch = np.zeros(num_envs, bool), None
         self._jitted = functools.cache(functools.partial(_jitted, self._m, self._d))
         super().__init__(scene, faults, max(slots, 1))
@@ -86,6 +98,12 @@ class MjxBackend(ArrayBackend):
 
     def set_friction(self, envs: Index, friction: Tensor) -> None:
         self._friction[envs] = friction.float()
+
+    def set_surface_velocities(self, geoms: Tensor, velocities: Tensor) -> None:
+        if "velocity" not in self._surfaces:
+            with torch.inference_mode(False):
+                self._surfaces["velocity"] = self._friction.new_zeros(*self._friction.shape, 6)
+        self._surfaces["velocity"][:, geoms] = velocities
 
     def refresh_constants(self, envs: Index) -> None:
         super().refresh_constants(envs)
@@ -121,7 +139,7 @@ class MjxBackend(ArrayBackend):
         if not self._model.nv:  # MJX needs something that moves.
             stage = _poses
         state = to_jax({name: self._arrays[name] for name in STATE_FIELDS})
-        results = self._jitted(stage, with_loads)(state, to_jax(self._parameters), to_jax({"friction": self._friction}))
+        results = self._jitted(stage, with_loads)(state, to_jax(self._parameters), to_jax(self._surfaces))
         jax.block_until_ready(results)  # It reads the tensors that are about to be written.
         for name, values in results.items():
             if values.size:
@@ -129,10 +147,10 @@ class MjxBackend(ArrayBackend):
 
 
 def _jitted(model: Any, data: Any, stage: Callable[..., Arrays], with_loads: bool) -> Callable[..., Arrays]:
-    def of_one_env(state: Arrays, parameters: Arrays, extras: Arrays) -> Arrays:
+    def of_one_env(state: Arrays, parameters: Arrays, surfaces: Arrays) -> Arrays:
         typed = {name: values.astype(getattr(data, name).dtype) for name, values in state.items()}
         with jax.default_matmul_precision("highest"):  # A GPU's default has three digits.
-            return stage(model.replace(**parameters), data.replace(**typed), extras.get("friction"), with_loads)
+            return stage(model.replace(**parameters), data.replace(**typed), surfaces, with_loads)
 
     return jax.jit(jax.vmap(of_one_env))
 
@@ -141,7 +159,7 @@ def _fields(d: Any, names: tuple[str, ...]) -> Arrays:
     return {name: getattr(d._impl if name in _LOADS else d, name) for name in names}
 
 
-def _poses(m: Any, d: Any, friction: Any, with_loads: bool) -> Arrays:
+def _poses(m: Any, d: Any, surfaces: Arrays, with_loads: bool) -> Arrays:
     """For a scene in which no body has a joint."""
     positions, quats = list(m.body_pos), list(m.body_quat)
     for body, (parent, mocap) in enumerate(zip(m.body_parentid, m.body_mocapid, strict=True)):
@@ -153,33 +171,67 @@ def _poses(m: Any, d: Any, friction: Any, with_loads: bool) -> Arrays:
     return {"xpos": jnp.stack(positions), "xquat": jnp.stack(quats)}
 
 
-def _kinematics(m: Any, d: Any, friction: Any, with_loads: bool) -> Arrays:
+def _kinematics(m: Any, d: Any, surfaces: Arrays, with_loads: bool) -> Arrays:
     return _fields(mjx.com_vel(m, mjx.com_pos(m, mjx.kinematics(m, d))), _KINEMATICS)
 
 
-def _forward(m: Any, d: Any, friction: Any, with_loads: bool) -> Any:
-    """`mjx.forward`, with set frictions on the contacts. The compiler drops the constraints that are made twice."""
+def _forward(m: Any, d: Any, surfaces: Arrays, with_loads: bool) -> Any:
+    """`mjx.forward`, with what was set of `surfaces`. The compiler drops the constraints that are made twice."""
     d = mjx.fwd_position(m, d)
     if (contact := d._impl.contact).dist.size:
-        lower = friction[contact.geom].min(1, keepdims=True)
+        lower = surfaces["friction"][contact.geom].min(1, keepdims=True)
         sliding = jnp.where(jnp.isfinite(lower), jnp.maximum(lower, LEAST_FRICTION), contact.friction[:, :2])
-        d = mjx.make_constraint(m, d.tree_replace({"_impl.contact.friction": contact.friction.at[:, :2].set(sliding)}))
-    d = mjx.fwd_acceleration(m, mjx.fwd_actuation(m, mjx.fwd_velocity(m, d)))
-    d = mjx.solve(m, d) if d._impl.efc_J.size else d.replace(qacc=d.qacc_smooth)
+        is_bouncy = surfaces["bouncy"][contact.geom].any(1, keepdims=True)
+        solref = jnp.where(is_bouncy, jnp.array(firm_solref(m.opt.timestep)), contact.solreffriction)
+        contact = contact.replace(friction=contact.friction.at[:, :2].set(sliding), solreffriction=solref)
+        d = mjx.make_constraint(m, d.tree_replace({"_impl.contact": contact}))
+        d = _with_moving_surfaces(m, d, surfaces["velocity"]) if "velocity" in surfaces else d
+    d = mjx.sensor_vel(m, mjx.fwd_velocity(m, mjx.sensor_pos(m, d)))
+    d = mjx.fwd_acceleration(m, mjx.fwd_actuation(m, d))
+    d = mjx.sensor_acc(m, mjx.solve(m, d) if d._impl.efc_J.size else d.replace(qacc=d.qacc_smooth))
     return mjx.rne_postconstraint(m, d) if with_loads else d
 
 
-def _dynamics(m: Any, d: Any, friction: Any, with_loads: bool) -> Arrays:
-    return _fields(_forward(m, d, friction, with_loads), _KINEMATICS + _DYNAMICS + _LOADS * with_loads)
+def _surface_velocities(d: Any, velocities: Any) -> Any:
+    """MuJoCo's `surfacevel` (contacts, 3): of the second geom over the first, along both tangents and in spin."""
+    contact = d._impl.contact
+    twists = jnp.einsum("csij,cshj->cshi", d.geom_xmat[contact.geom], velocities[contact.geom].reshape(-1, 2, 2, 3))
+    linear = twists[:, :, 0] + jnp.cross(twists[:, :, 1], contact.pos[:, None] - d.geom_xpos[contact.geom])
+    slide, spin = (jnp.einsum("cij,cj->ci", contact.frame, x[:, 1] - x[:, 0]) for x in (linear, twists[:, :, 1]))
+    return jnp.c_[slide[:, 1:], spin[:, 0]]
 
 
-def _step(m: Any, d: Any, friction: Any, with_loads: bool) -> Arrays:
-    d = _forward(m, d, friction, with_loads)
+def _with_moving_surfaces(m: Any, d: Any, velocities: Any) -> Any:
+    """Friction damps the surfaces' own velocities along with the bodies'."""
+    contact, aref, is_elliptic = d._impl.contact, d._impl.efc_aref, m.opt.cone == mjx.ConeType.ELLIPTIC
+    solref = jnp.where(
+        contact.solreffriction.any(1, keepdims=True) & is_elliptic, contact.solreffriction, contact.solref
+    )
+    damping = jax.vmap(lambda solref, solimp: _kbi(m, solref, solimp, 0.0)[1])(solref, contact.solimp)
+    drag = damping[:, None] * _surface_velocities(d, velocities)
+    for axis in range(3):
+        slots = np.flatnonzero(contact.dim > axis + 1)
+        rows, own = contact.efc_address[slots], drag[slots, axis]
+        if is_elliptic:
+            aref = aref.at[rows + 1 + axis].add(-own)
+        else:
+            own *= contact.friction[slots, axis]
+            aref = aref.at[rows + 2 * axis].add(-own).at[rows + 2 * axis + 1].add(own)
+    return d.tree_replace({"_impl.efc_aref": aref})
+
+
+def _dynamics(m: Any, d: Any, surfaces: Arrays, with_loads: bool) -> Arrays:
+    return _fields(_forward(m, d, surfaces, with_loads), _KINEMATICS + _DYNAMICS + _LOADS * with_loads)
+
+
+def _step(m: Any, d: Any, surfaces: Arrays, with_loads: bool) -> Arrays:
+    d = _forward(m, d, surfaces, with_loads)
+    slides = {"surfacevel": _surface_velocities(d, surfaces["velocity"])} if "velocity" in surfaces else {}
     contact, force = d._impl.contact, jnp.zeros((len(d._impl.contact.dist), 6))
     for dim in set(contact.dim):
         own, slots = contact_force_dim(m, d, dim)
         force = force.at[slots].set(own)
     after = (mjx.euler if m.opt.integrator == mjx.IntegratorType.EULER else mjx.implicit)(m, d)
-    contacts = {name: getattr(contact, name) for name in _CONTACT} | {"force": force}
+    contacts = {name: getattr(contact, name) for name in _CONTACT} | {"force": force} | slides
     changed = ("time", "qpos", "qvel", "act", "qacc_warmstart")
     return _fields(d, _KINEMATICS + _DYNAMICS + _LOADS * with_loads) | _fields(after, changed) | contacts

@@ -1,5 +1,6 @@
 """The CPU backend: MuJoCo's batch API on its own thread pool. `Backend` documents the methods."""
 
+import copy
 from typing import Any
 
 import mujoco
@@ -12,11 +13,13 @@ from embodichain.lab.sim.physics.backend import STATE_FIELDS, Sampling
 from embodichain.lab.sim.physics.contact_rows import ContactRows
 from embodichain.lab.sim.physics.mujoco_callbacks import ACCELERATION, ACTUATION, FRAMES, STALE
 from embodichain.lab.sim.physics.mujoco_native import NativeBatch
+from embodichain.lab.sim.physics.speed_limits import speed_limit_tables
 from embodichain.lab.sim.scene import Scene
-from embodichain.lab.sim.scene.friction import friction_parameters
+from embodichain.lab.sim.scene.surfaces import firm_solref
 from embodichain.utils.tensors import ALL, Index, host_rows
 
 _STATE_NAMES = {"qacc_warmstart": "warmstart", "plugin_state": "plugin"}
+_CREEP = 1e-100  # MuJoCo skips surface velocities in a model whose own are all zero.
 
 
 class MujocoBackend:
@@ -25,16 +28,15 @@ class MujocoBackend:
     def __init__(self, scene: Scene, faults: Tensor, threads: int) -> None:
         model, num_envs = scene.physics_model, len(faults)
         self._model = model
-        self._batch = NativeBatch(model, num_envs, threads)
+        self._batch = NativeBatch(_with_moving_surfaces(model), num_envs, threads)
         self._states = self._batch.states()
-        data = mujoco.MjData(model)
-        mujoco.mj_resetDataKeyframe(model, data, 0)
+        data = scene.start
         self._start = np.empty(self._states.shape[1])
         mujoco.mj_getState(model, data, self._start, mujoco.mjtState.mjSTATE_INTEGRATION)
         self._fields = {name: self._state_view(name, np.shape(getattr(data, name))) for name in STATE_FIELDS}
         self._parameters: dict[str, Tensor] = {}
 
-        frame_count = model.nbody + model.nsite
+        frame_count, (places, speed_limits) = model.nbody + model.nsite, speed_limit_tables(scene)
         self._arrays = {
             "geom_actor": scene.geom_actors(model),
             "frame_body": np.r_[: model.nbody, model.site_bodyid].astype(np.int32),
@@ -49,13 +51,25 @@ class MujocoBackend:
             "applied_forces": np.zeros((num_envs, model.nv), np.float32),
             "actuator_forces": np.zeros((num_envs, model.nv), np.float32),
             "accelerations": np.zeros((num_envs, model.nv), np.float32),
+            "readings": np.zeros((num_envs, model.nsensordata), np.float32),
+            "bouncy": scene.bouncy_geoms(),
+            "limited_places": places,
+            "speed_limits": speed_limits,
+            "drive_loads": np.zeros((num_envs, len(places)), np.float32),
+            "uncut_controls": np.zeros((num_envs, len(places))),
         }
+        for name in ("gainprm", "biasprm") if len(places) else ():
+            self._arrays[name] = self.parameter(f"actuator_{name}").numpy()
         self._tensors = {name: torch.from_numpy(array) for name, array in self._arrays.items()}
         self._job = callbacks.new_job()
         self._job_address = self._job.ctypes.data
         self._set(**{name: array.ctypes.data for name, array in self._arrays.items()})
-        self._set(**{size: getattr(model, size) for size in ("nbody", "nsite", "nv", "ngeom")})
-        self._set(dt=model.opt.timestep, needs_full_forward=_actuation_needs_full_forward(model))
+        self._set(
+            **{size: getattr(model, size) for size in ("nbody", "nsite", "nv", "ngeom", "nactuator", "nsensordata")}
+        )
+        self._set(limited_count=len(places), firm_solref=firm_solref(scene.dt))
+        self._set(dt=model.opt.timestep, is_discrete=model.opt.integrator == mujoco.mjtIntegrator.mjINT_DISCRETE)
+        self._set(needs_full_forward=self._job["is_discrete"] or _actuation_needs_full_forward(model))
         self._has_old_constants, self._any_old_constants = np.zeros(num_envs, bool), False
         self._common_stage = STALE
         self._stage_read = STALE
@@ -72,8 +86,13 @@ class MujocoBackend:
         return self._parameters[name]
 
     def set_friction(self, envs: Index, friction: Tensor) -> None:
-        for name, values in friction_parameters(self._model, friction.numpy()).items():
-            self.parameter(name).numpy()[host_rows(envs)] = values
+        if "friction" not in self._arrays:
+            self._arrays["friction"] = np.full((len(self._states), self._model.ngeom), np.inf)
+            self._set(friction=self._arrays["friction"].ctypes.data)
+        self._arrays["friction"][host_rows(envs)] = friction.numpy()
+
+    def set_surface_velocities(self, geoms: Tensor, velocities: Tensor) -> None:
+        self.parameter("geom_surfacevel")[:, geoms] = velocities + _CREEP
 
     def changed(self, envs: Index, moved: bool) -> None:
         stages, rows = self._arrays["stages"], host_rows(envs)
@@ -107,7 +126,7 @@ class MujocoBackend:
 
     def reset(self, envs: Index) -> None:
         self._states[host_rows(envs)] = self._start
-        self._arrays["applied_forces"][host_rows(envs)] = 0
+        self._arrays["applied_forces"][host_rows(envs)] = self._arrays["drive_loads"][host_rows(envs)] = 0
         self.changed(envs, moved=True)
 
     def frames(self) -> tuple[Tensor, Tensor]:
@@ -116,6 +135,12 @@ class MujocoBackend:
 
     def applied_forces(self) -> Tensor:
         return self._tensors["applied_forces"]
+
+    def drive_loads(self) -> Tensor:
+        return self._tensors["drive_loads"]
+
+    def readings(self) -> Tensor:
+        return self._tensors["readings"]
 
     def actuator_forces(self) -> Tensor:
         self._derive(ACTUATION)
@@ -175,8 +200,16 @@ class MujocoBackend:
         return torch.from_numpy(self._states)[:, start : start + size].view(len(self._states), *shape)
 
 
+def _with_moving_surfaces(model: mujoco.MjModel) -> mujoco.MjModel:
+    """The model, ready for `set_surface_velocities`."""
+    if (on_mocap := model.body_mocapid[model.body_rootid[model.geom_bodyid]] >= 0).any():
+        model = copy.copy(model)
+        model.geom_surfacevel[on_mocap] += _CREEP
+        model.flg_surfacevel = True
+    return model
+
+
 def _actuation_needs_full_forward(model: mujoco.MjModel) -> bool:
-    """Whether actuator forces rest on more than kinematics: on contacts, flexes, plugins or the mass matrix."""
+    """Whether actuator forces rest on more than kinematics: on contacts, flexes or plugins."""
     has_adhesion = (model.actuator_trntype == mujoco.mjtTrn.mjTRN_BODY).any() or model.geom_adhesion.any()
-    is_discrete = model.opt.integrator == mujoco.mjtIntegrator.mjINT_DISCRETE
-    return bool(has_adhesion or model.pair_adhesion.any() or model.nflex or model.nplugin or is_discrete)
+    return bool(has_adhesion or model.pair_adhesion.any() or model.nflex or model.nplugin)

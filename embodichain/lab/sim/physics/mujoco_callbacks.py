@@ -9,13 +9,15 @@ from typing import Any
 import llvmlite.binding
 import numba
 import numpy as np
-from mujoco import mjtWarning
+from mujoco import mjNBIAS, mjNGAIN, mjtStage, mjtWarning
 from numba import carray, types
 from numba.extending import intrinsic
 
 from embodichain.lab.sim.physics.backend import DIVERGED, LOAD_WIDTH, OUT_OF_MEMORY
 from embodichain.lab.sim.physics.contact_rows import MAX_SUBSTEPS, ContactRow
 from embodichain.lab.sim.physics.mujoco_native import CONTACT, DATA, LIBRARY_PATH, WARNING
+from embodichain.lab.sim.physics.speed_limits import control_change
+from embodichain.lab.sim.scene.surfaces import LEAST_FRICTION, SLIDING_CONDIM
 from embodichain.utils.kernels import record_dtype
 
 # How much of an env's derived state is current. Each stage includes those before it.
@@ -23,17 +25,22 @@ STALE, FRAMES, ACTUATION, ACCELERATION = range(4)
 
 ROW = record_dtype(ContactRow)
 
-_SETTINGS = "substeps stage capacity nbody nsite nv ngeom jacobian_frame needs_full_forward load_count deferred_count"
+_SETTINGS = (
+    "substeps stage capacity nbody nsite nv ngeom nactuator nsensordata jacobian_frame needs_full_forward "
+    "load_count deferred_count limited_count is_discrete"
+)
 _REPORTS = "any_unfinished"
 _ADDRESSES = (
     "geom_actor geom_body frame_body body_root rows bounds lost progress wanted_rows faults "
     "stages poses velocities applied_forces actuator_forces accelerations jacobians load_bodies loads old_qvel "
-    "deferred_columns deferred_controls waits"
+    "deferred_columns deferred_controls waits friction bouncy readings "
+    "limited_places speed_limits drive_loads uncut_controls gainprm biasprm"
 )
 JOB = np.dtype(
     [
         *((name, np.intp) for name in f"{_SETTINGS} {_REPORTS} {_ADDRESSES}".split()),
         ("dt", np.float64),
+        ("firm_solref", np.float64, 2),
         ("max_substeps", np.intp),
         ("warning_ids", np.intp, 6),
         ("counter_column", np.intp),
@@ -68,11 +75,20 @@ mj_kinematics, mj_comPos, mj_comVel = map(_mujoco, ("mj_kinematics", "mj_comPos"
 mj_tendon, mj_transmission = map(_mujoco, ("mj_tendon", "mj_transmission"))
 mj_fwdVelocity, mj_fwdActuation = map(_mujoco, ("mj_fwdVelocity", "mj_fwdActuation"))
 mj_rnePostConstraint = _mujoco("mj_rnePostConstraint")
+mj_checkPos, mj_checkVel, mj_fwdKinematics = map(_mujoco, ("mj_checkPos", "mj_checkVel", "mj_fwdKinematics"))
+mj_makeM, mj_factorM, mj_collision = map(_mujoco, ("mj_makeM", "mj_factorM", "mj_collision"))
+mj_makeConstraint, mj_island = map(_mujoco, ("mj_makeConstraint", "mj_island"))
+mj_projectConstraint, mj_energyPos = map(_mujoco, ("mj_projectConstraint", "mj_energyPos"))
+mj_sensorPos, mj_sensorVel = map(_mujoco, ("mj_sensorPos", "mj_sensorVel"))
+mj_fwdPosition = _mujoco("mj_fwdPosition")
+mj_forwardSkip = _mujoco("mj_forwardSkip", types.intc, types.intc)
+_POSITION_STAGE = int(mjtStage.mjSTAGE_POS)
 mj_contactForce = _mujoco("mj_contactForce", types.intc, _POINTER)
 mj_jac = _mujoco("mj_jac", _POINTER, _POINTER, _POINTER, types.intc)
 
 
 _inlined = numba.njit(forceinline=True, error_model="numpy")
+_control_change = _inlined(control_change)
 
 
 @intrinsic
@@ -166,6 +182,7 @@ def _copy_contacts(m: Any, d: Any, job: Any, rows: Any, end: int) -> int:
             row.slip_speed = _slip_speed(data, job, contact)
             for side in range(2):
                 row.actors[side] = geom_actor[contact.geom[side]] if contact.geom[side] >= 0 else -1
+                row.geoms[side] = contact.geom[side]
             end += 1
     return end
 
@@ -220,6 +237,118 @@ def _write_deferred(data: Any, job: Any, env: int) -> None:
 
 
 @_inlined
+def _copy_readings(data: Any, job: Any, env: int) -> None:
+    values, out = (
+        _doubles(data.sensordata, 1, job.nsensordata)[0],
+        _of_env(job.readings, env, (job.nsensordata,), np.float32),
+    )
+    for index in range(job.nsensordata):
+        out[index] = values[index]
+
+
+@_inlined
+def _overrule_friction(data: Any, job: Any, env: int) -> None:
+    friction, bouncy = (
+        _of_env(job.friction, env, (job.ngeom,), np.float64),
+        carray(_pointer(job.bouncy), job.ngeom, np.bool_),
+    )
+    contacts = carray(_pointer(data.contact), data.ncon, CONTACT)
+    for index in range(data.ncon):
+        contact, lower = contacts[index], np.inf
+        for side in range(2):
+            geom = contact.geom[side]
+            if geom >= 0:
+                lower = min(lower, friction[geom])
+                if bouncy[geom]:
+                    contact.solreffriction[0] = job.firm_solref[0]
+                    contact.solreffriction[1] = job.firm_solref[1]
+        if lower < np.inf:
+            for tangent in range(2):
+                contact.friction[tangent] = max(lower, LEAST_FRICTION)
+            contact.dim = 1 if lower < LEAST_FRICTION else max(contact.dim, SLIDING_CONDIM)
+
+
+@_inlined
+def _position_stage(m: Any, d: Any, job: Any, env: int) -> None:
+    """`mj_fwdPosition` and its sensors, with the frictions that were set written into the contacts."""
+    if job.is_discrete:  # It has a stage that MuJoCo does not export, so its constraints are made twice.
+        mj_fwdPosition(m, d)
+    else:
+        mj_fwdKinematics(m, d)
+        mj_makeM(m, d)
+        mj_factorM(m, d)
+        mj_collision(m, d)
+    _overrule_friction(carray(d, 1)[0], job, env)
+    mj_makeConstraint(m, d)
+    mj_island(m, d)
+    mj_projectConstraint(m, d)
+    mj_transmission(m, d)
+    if job.nsensordata:
+        mj_energyPos(m, d)
+        mj_sensorPos(m, d)
+
+
+@_inlined
+def _step1(m: Any, d: Any, job: Any, env: int) -> None:
+    if job.friction:
+        mj_checkPos(m, d)
+        mj_checkVel(m, d)
+        _position_stage(m, d, job, env)
+        mj_fwdVelocity(m, d)
+        mj_sensorVel(m, d)
+    else:
+        mj_step1(m, d)
+
+
+@_inlined
+def _forward(m: Any, d: Any, job: Any, env: int) -> None:
+    if job.friction:
+        _position_stage(m, d, job, env)
+        mj_forwardSkip(m, d, _POSITION_STAGE, 0)
+    else:
+        mj_forward(m, d)
+
+
+@_inlined
+def _entry(address: int, index: int) -> Any:
+    return _doubles(address, index + 1, 1)[index]
+
+
+@_inlined
+def _cut_controls(data: Any, job: Any, env: int) -> None:
+    count = job.limited_count
+    places, limits = (
+        carray(_pointer(job.limited_places), (count, 5), np.int32),
+        carray(_pointer(job.speed_limits), (count, 2), np.float32),
+    )
+    loads, uncut = (
+        _of_env(job.drive_loads, env, (count,), np.float32),
+        _of_env(job.uncut_controls, env, (count,), np.float64),
+    )
+    for drive in range(count):
+        gain = _of_env(job.gainprm, env, (job.nactuator, mjNGAIN), np.float64)[places[drive, 0], 0]
+        bias = _of_env(job.biasprm, env, (job.nactuator, mjNBIAS), np.float64)[places[drive, 0]]
+        control, speed = _entry(data.ctrl, places[drive, 1]), _entry(data.qvel, places[drive, 4])[0]
+        uncut[drive], push = control[0], gain * control[0] + bias[1] * _entry(data.qpos, places[drive, 3])[0]
+        control[0] += _control_change(push, gain, -bias[2], speed, loads[drive], limits[drive, 0], limits[drive, 1])
+
+
+@_inlined
+def _restore_controls(data: Any, job: Any, env: int, has_stepped: bool) -> None:
+    count = job.limited_count
+    places = carray(_pointer(job.limited_places), (count, 5), np.int32)
+    loads, uncut = (
+        _of_env(job.drive_loads, env, (count,), np.float32),
+        _of_env(job.uncut_controls, env, (count,), np.float64),
+    )
+    for drive in range(count):
+        _entry(data.ctrl, places[drive, 1])[0] = uncut[drive]
+        if has_stepped:
+            net = _entry(data.qfrc_smooth, places[drive, 4])[0] + _entry(data.qfrc_constraint, places[drive, 4])[0]
+            loads[drive] = _entry(data.actuator_force, places[drive, 2])[0] - net
+
+
+@_inlined
 def _swap_velocities(data: Any, job: Any, env: int, both_ways: bool) -> None:
     own, kept = _doubles(data.qvel, 1, job.nv)[0], _of_env(job.old_qvel, env, (job.nv,), np.float64)
     for dof in range(job.nv):
@@ -230,8 +359,10 @@ def _swap_velocities(data: Any, job: Any, env: int, both_ways: bool) -> None:
 def _derive(m: Any, d: Any, job: Any, env: int) -> None:
     """Compute and copy out what `job.stage` covers, at the env's present state."""
     data, stage = carray(d, 1)[0], job.stage
+    if stage >= ACTUATION:
+        _cut_controls(data, job, env)
     if stage == ACCELERATION or (stage == ACTUATION and job.needs_full_forward):
-        mj_forward(m, d)
+        _forward(m, d, job, env)
         _copy_dofs(data.qacc, job.accelerations, job, env)
     elif stage != STALE:
         mj_kinematics(m, d)
@@ -247,6 +378,7 @@ def _derive(m: Any, d: Any, job: Any, env: int) -> None:
         _copy_frames(data, job, env)
     if stage >= ACTUATION:
         _copy_dofs(data.qfrc_actuator, job.actuator_forces, job, env)
+        _restore_controls(data, job, env, False)
     _of_env(job.stages, env, (1,), np.uint8)[0] = stage
 
 
@@ -262,7 +394,7 @@ def step(m: Any, d: Any, env: int, argument: Any) -> None:
         _watch_warnings(data, job)
         if job.deferred_count and _of_env(job.waits, env, (1,), np.int32)[0] == 0:
             _write_deferred(data, job, env)
-        mj_step1(m, d)
+        _step1(m, d, job, env)
         end = bounds[substep]
         if end + data.ncon > job.capacity and _faults(data, job) != DIVERGED:
             _of_env(job.wanted_rows, env, (1,), np.int32)[0] = end + data.ncon * (job.substeps - substep)
@@ -271,7 +403,9 @@ def step(m: Any, d: Any, env: int, argument: Any) -> None:
         wants_loads = job.load_count > 0 and substep == job.substeps - 1
         if wants_loads:
             _swap_velocities(data, job, env, False)
+        _cut_controls(data, job, env)
         mj_step2(m, d)
+        _restore_controls(data, job, env, True)
         if wants_loads:  # All else that they rest on is still as it was before the integration.
             _swap_velocities(data, job, env, True)
             _copy_loads(m, d, job, env)
@@ -286,6 +420,7 @@ def step(m: Any, d: Any, env: int, argument: Any) -> None:
         if faults:
             _of_env(job.faults, env, (1,), np.uint8)[0] |= faults
     _copy_dofs(data.qfrc_actuator, job.applied_forces, job, env)
+    _copy_readings(data, job, env)
     _derive(m, d, job, env)
 
 
@@ -299,10 +434,13 @@ def derive(m: Any, d: Any, env: int, argument: Any) -> None:
 
 @numba.cfunc(_CALLBACK, cache=True)
 def loads(m: Any, d: Any, env: int, argument: Any) -> None:
-    """Write the loads of the env's present state."""
-    job = carray(argument, 1)[0]
-    _watch_warnings(carray(d, 1)[0], job)
-    mj_forward(m, d)
+    """Write the loads and the readings of the env's present state."""
+    data, job = carray(d, 1)[0], carray(argument, 1)[0]
+    _watch_warnings(data, job)
+    _cut_controls(data, job, env)
+    _forward(m, d, job, env)
+    _restore_controls(data, job, env, False)
+    _copy_readings(data, job, env)
     _copy_loads(m, d, job, env)
 
 

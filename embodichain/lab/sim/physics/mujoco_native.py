@@ -71,7 +71,7 @@ def _only(name: str, fields: str) -> Any:
 
 
 _ARRAYS = "xpos xquat site_xpos site_xquat subtree_com cvel cacc cfrc_int qfrc_actuator qvel qacc"
-_ARRAYS += " sensordata qpos qfrc_bias qfrc_passive qfrc_constraint"
+_ARRAYS += " sensordata qpos actuator_force qfrc_smooth qfrc_constraint"
 DATA = _only("mjData", f"ncon contact warning ctrl {_ARRAYS}")
 CONTACT = _only("mjContact", "dist pos frame surfacevel geom dim friction solreffriction")
 WARNING = _struct("mjWarningStat")
@@ -87,8 +87,9 @@ def _array_at(address: int, dtype: np.dtype[Any], count: int, owner: object = No
 def check_layouts() -> None:
     """Raise unless the layouts above read the same values as MuJoCo's own Python bindings."""
     model = mujoco.MjModel.from_xml_string(
-        '<mujoco><worldbody><geom type="plane" size="1 1 1"/><body pos="0.1 0.2 0.09"><freejoint/><site/>'
-        '<geom type="box" size=".1 .1 .1"/></body></worldbody><sensor><clock/></sensor></mujoco>'
+        '<mujoco><worldbody><geom type="plane" size="1 1 1"/><body pos="0.1 0.2 0.09"><freejoint/><site name="it"/>'
+        '<geom type="box" size=".1 .1 .1"/></body></worldbody><sensor><clock/></sensor>'
+        '<actuator><motor site="it"/></actuator></mujoco>'
     )
     data = mujoco.MjData(model)
     mujoco.mj_forward(model, data)

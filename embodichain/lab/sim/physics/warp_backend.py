@@ -13,10 +13,10 @@ from embodichain.lab.sim.physics.array_backend import DERIVED_CONSTANTS, ArrayBa
 from embodichain.lab.sim.physics.array_kernels import ContactPool
 from embodichain.lab.sim.physics.backend import DIVERGED, TOO_MANY_CONSTRAINTS, TOO_MANY_CONTACTS
 from embodichain.lab.sim.scene import Scene
-from embodichain.lab.sim.scene.friction import LEAST_FRICTION
+from embodichain.lab.sim.scene.surfaces import LEAST_FRICTION, SLIDING_CONDIM, firm_solref
 from embodichain.utils.graphs import Graphs, on_torch_stream
 from embodichain.utils.kernels import struct_of
-from embodichain.utils.tensors import Index
+from embodichain.utils.tensors import Index, upload
 
 wp.set_module_options({"enable_backward": False})
 
@@ -40,18 +40,22 @@ def _overrule_friction(
     count: wp.array[int],
     pool: ContactPool,
     overruled: wp.array2d[float],
+    bouncy: wp.array[wp.bool],
+    firm: wp.vec2,
     friction: wp.array[_Friction],
+    solreffriction: wp.array[wp.vec2],
     dim: wp.array[int],
 ) -> None:
-    """This engine has one priority for a geom in all envs, so a friction is set on the contacts themselves."""
     index = wp.tid()
     geoms = pool.geom[index]
     if index < count[0] and wp.min(geoms) >= 0:
+        if bouncy[geoms[0]] or bouncy[geoms[1]]:
+            solreffriction[index] = firm
         lower = wp.min(overruled[pool.env[index], geoms[0]], overruled[pool.env[index], geoms[1]])
         if wp.isfinite(lower):
             friction[index][0] = wp.max(lower, LEAST_FRICTION)
             friction[index][1] = wp.max(lower, LEAST_FRICTION)
-            dim[index] = wp.where(lower < LEAST_FRICTION, 1, wp.max(dim[index], 3))
+            dim[index] = wp.where(lower < LEAST_FRICTION, 1, wp.max(dim[index], SLIDING_CONDIM))
 
 
 @wp.kernel
@@ -110,6 +114,7 @@ class WarpBackend(ArrayBackend):
         self._views: dict[str, Tensor] = {}
         self._parameters: dict[str, Tensor] = {}
         self._friction: Tensor | None = None
+        self._bouncy = upload(scene.bouncy_geoms(), self._device)
         self._has_misplaced_geoms = False
         self.graphs = Graphs(self._device)
         super().__init__(scene, faults, min(2 * contacts, constraints))
@@ -139,12 +144,19 @@ class WarpBackend(ArrayBackend):
                 self._d.nacon,
                 self._pool,
                 wp.from_torch(self._friction),
+                wp.from_torch(self._bouncy),
+                wp.vec2(firm_solref(self._model.opt.timestep)),
                 self._d.contact.friction,
+                self._d.contact.solreffriction,
                 self._d.contact.dim,
             ]
             self._m.callback.contactfilter = lambda m, d: wp.launch(_overrule_friction, d.naconmax, inputs)
             self.graphs.clear()
         self._friction[envs] = friction.float()
+
+    def set_surface_velocities(self, geoms: Tensor, velocities: Tensor) -> None:
+        self._m.flg_surfacevel = True  # `parameter` drops the graphs that were captured without it.
+        self.parameter("geom_surfacevel")[:, geoms] = velocities
 
     def _run(self, key: Hashable, work: Callable[[], None]) -> None:
         self.graphs.run(key, work)

@@ -1,5 +1,7 @@
 """The scene's state on whichever engine, kept across the addition of assets."""
 
+import dataclasses
+import math
 import warnings
 from typing import Any
 
@@ -11,10 +13,12 @@ from torch import Tensor
 from embodichain.lab.sim.cfg import SimulationManagerCfg
 from embodichain.lab.sim.physics.backend import LOAD_WIDTH, STATE_FIELDS, Backend, Sampling
 from embodichain.lab.sim.physics.contact_rows import ContactRows
+from embodichain.lab.sim.physics.delays import delay_buffers, restart_buffers
 from embodichain.lab.sim.physics.engines import check_scene, checked_engine, make_backend
+from embodichain.lab.sim.physics.kinematic import KinematicMotion
 from embodichain.lab.sim.physics.pose_kernels import check_poses, place_free_body, spin_free_body
 from embodichain.lab.sim.scene import Part, Scene
-from embodichain.lab.sim.scene.surprises import surprises
+from embodichain.lab.sim.scene.checks import scene_warnings
 from embodichain.utils.cores import usable_cores
 from embodichain.utils.kernels import Launchers
 from embodichain.utils.memory import check_fits
@@ -32,6 +36,7 @@ class World:
         self.num_envs = cfg.num_envs
         self._check_memory(Scene(cfg, []))
         self.threads = min(cfg.num_threads or usable_cores(), cfg.num_envs)
+        check_fits(int(cfg.solver_memory_mb * 2**20), f"solver_memory_mb={cfg.solver_memory_mb:g}")
         self.scene = Scene(cfg, [])
         self.contacts = ContactRows(cfg.num_envs, self.device)
         self.revision = 0
@@ -45,9 +50,13 @@ class World:
         self.recorded_loads = torch.zeros(cfg.num_envs, 0, LOAD_WIDTH, dtype=torch.float32, device=self.device)
         self.has_loads = np.zeros(cfg.num_envs, bool)
         self._built: tuple[Scene, Backend] | None = None
+        self._kinematic: KinematicMotion | None = None
+        self._is_time_step_open = cfg.physics_dt is None
+        self.keeps_time_step = False
+        """Once something counts in substeps, a file that is added can no longer shorten them."""
         self.varied_parameters: set[str] = set()
         self.friction: Tensor | None = None
-        """(B, actors), as `Scene.actor_friction`, once one has been set."""
+        """(B, bodies + 1), as `Scene.body_friction`, once one has been set."""
         self._nominal: tuple[Scene | None, dict[str, Tensor]] = None, {}
         self.moved_fixed_bodies: set[int] = set()
         self.launchers = Launchers(self.device)
@@ -67,33 +76,64 @@ class World:
         """The model that the backend steps."""
         return self.scene.physics_model
 
+    @property
+    def kinematic(self) -> KinematicMotion | None:
+        """The motion of the mocap bodies, if there are any."""
+        return self._kinematic if self.backend else None
+
     def add(self, part: Part) -> None:
         """Append a part to the scene."""
-        scene = Scene(self.scene.cfg, [*self.scene.parts, part], self.scene.shifts_mass)
+        cfg = self.scene.cfg.replace(physics_dt=self.scene.dt) if self.keeps_time_step else self.scene.cfg
+        scene = dataclasses.replace(self.scene, cfg=cfg, parts=[*self.scene.parts, part])
         check_scene(self.engine, scene)
         self._check_memory(scene)
-        for message in surprises(scene):
+        for message in scene_warnings(scene, is_too_late=self.keeps_time_step and self._is_time_step_open):
             warnings.warn(message, stacklevel=4)
         self.scene = scene
         self.revision += 1
 
+    def fit_time_step(self, period: float) -> None:
+        """Shorten the time step as little as makes `period` a whole number of substeps, and keep it so."""
+        dt = period / math.ceil(period / self.scene.dt - 1e-9)
+        if not math.isclose(dt, self.scene.dt):
+            if self.keeps_time_step:
+                raise RuntimeError(
+                    f"the time step of {self.scene.dt:g} s is in use, and {period:g} s is no multiple of it"
+                )
+            self._change_scene(cfg=self.scene.cfg.replace(physics_dt=dt))
+        self.keeps_time_step = True
+
+    def read_sensors(self, names: tuple[str, ...]) -> None:
+        """Have the engine compute these of the files' sensors, and no others."""
+        if names != self.scene.sensors:
+            self._change_scene(sensors=names)
+
     def close(self) -> None:
-        """Free the engine and its threads."""
-        self._built = None
+        """Free the engine, its threads and the models, though sensors and assets may still point here."""
         self.launchers.clear()
+        vars(self).clear()
 
     def step(self, substeps: int, sampling: Sampling) -> None:
         """Advance by at most MAX_SUBSTEPS."""
         backend = self.backend
         self._note_move(ALL)
+        self.keeps_time_step = True
         self.contacts.serial += 1
         self.contacts.substeps = substeps
-        backend.step(substeps, self.contacts, sampling)
+        if self._kinematic is None:
+            backend.step(substeps, self.contacts, sampling)
+        else:
+            self._kinematic.before_step()
+            backend.step(substeps, self.contacts, sampling)
+            self._kinematic.after_step(substeps)
         self.has_loads[:] = True
 
     def frames(self) -> tuple[Tensor, Tensor]:
         """The arena-frame poses (B, F, 7) and velocities (B, F, 6) of the bodies, followed by the sites."""
-        return self.backend.frames()
+        poses, velocities = self.backend.frames()
+        if self._kinematic is not None:
+            self._kinematic.write_velocities(poses, velocities)
+        return poses, velocities
 
     def watch_loads(self, body: int) -> None:
         """Make `loads` work for a body."""
@@ -111,16 +151,20 @@ class World:
 
     def loads(self, body: int) -> Tensor:
         """A body's load (B, LOAD_WIDTH) in the substep just taken; or now, in an env that was since moved."""
-        backend = self.backend
-        if len(behind := np.flatnonzero(~self.has_loads)):
-            backend.recompute_loads(known_ids(behind, self.num_envs, self.device))
-            self.has_loads[:] = True
+        self._catch_up_loads()
         return self.recorded_loads[:, self._load_bodies.index(body)]
+
+    def readings(self) -> Tensor:
+        """The `sensordata` (B, ...) of the files' sensors that are read, as fresh as `loads`."""
+        self._catch_up_loads()
+        return self.backend.readings()
 
     def reset(self, envs: Index) -> None:
         """Restore the initial state of some envs. Masses, frictions and gains stay as they were set."""
         self.backend.reset(envs)
         self.contacts.clear(envs)
+        if self._kinematic is not None:
+            self._kinematic.reset(envs)
         for body in self.moved_fixed_bodies:
             self.restore_fixed_body(body, envs)
         self._note_move(envs)
@@ -147,11 +191,11 @@ class World:
         return self.nominal(name).expand(self.num_envs, *self.nominal(name).shape)
 
     def nominal(self, name: str) -> Tensor:
-        """A field as the scene's model has it, or "geom_actors". It must not be written to."""
+        """A field as the scene's model has it, or "geom_owners". It must not be written to."""
         if self._nominal[0] is not self.scene:
             self._nominal = self.scene, {}
         if name not in (known := self._nominal[1]):
-            values = self.scene.geom_actors(self.model) if name == "geom_actors" else getattr(self.model, name)
+            values = self.scene.actors.geom_owners(self.model) if name == "geom_owners" else getattr(self.model, name)
             with torch.inference_mode(False):
                 known[name] = upload(values, self.device)
         return known[name]
@@ -170,33 +214,44 @@ class World:
             self.revision += 1
 
     def set_pose(self, body: int, envs: Index, pose: Tensor) -> None:
-        """Place a free, mocap or fixed top-level body at `pose` (N, 7) float64. Its arena-frame velocity stays."""
+        """Place a top-level body at `pose` (N, 7) float64. A free one keeps its arena-frame velocity."""
         is_good = torch.empty(pose.shape[0], dtype=torch.bool, device=self.device)
         self.launchers[check_poses](pose.shape[0], poses=pose, is_good=is_good)
         refuse_unless(is_good, "a pose must be finite, with a quaternion that is not zero")
         if body in self.scene.free_joints:
             self._on_free_body(place_free_body, body, envs, poses=pose)
-        elif self.model.body_jntnum[body]:
-            raise RuntimeError(f"{self.model.body(body).name!r} moves on joints of its own: use set_qpos")
         else:
-            position, quat = pose[:, :3], torch.nn.functional.normalize(pose[:, 3:]).roll(1, 1)
-            if (mocap := int(self.model.body_mocapid[body])) >= 0:
-                for name, values in (("mocap_pos", position), ("mocap_quat", quat)):
-                    self.backend.state(name)[envs, mocap] = values.to(self.backend.state(name))
+            position, quat = pose[:, :3], torch.nn.functional.normalize(pose[:, 3:])
+            if (mocap := int(self.model.body_mocapid[body])) >= 0 and self.kinematic:
+                self.kinematic.place(mocap, envs, position, quat)
             else:
                 self.moved_fixed_bodies.add(body)
-                self._place_fixed(body, envs, position, quat)
+                self._place_fixed(body, envs, position, quat.roll(1, 1))
         self.changed(envs)
 
+    def placed_pose(self, body: int, envs: Index) -> Tensor:
+        """The pose (N, 7) float64 that `set_pose` sets. For a body on hinges and sliders, that is where it rests."""
+        if body in self.scene.free_joints:
+            first = self.scene.free_joints[body][0]
+            position, quat = self.backend.state("qpos")[envs, first : first + 7].split([3, 4], 1)
+        elif (mocap := int(self.model.body_mocapid[body])) >= 0:
+            position, quat = (self.backend.state(name)[envs, mocap] for name in ("mocap_pos", "mocap_quat"))
+        else:
+            position, quat = (self.read_parameter(name)[envs, body] for name in ("body_pos", "body_quat"))
+        return torch.cat([position, quat.roll(-1, 1)], 1).double()
+
     def set_velocity(self, body: int, envs: Index, linear: Tensor | None, angular: Tensor | None) -> None:
-        """Set a free body's velocities (N, 3), at its origin and in arena axes."""
-        if body not in self.scene.free_joints:
+        """Set a free or kinematic body's velocities (N, 3), at its origin and in arena axes."""
+        if body in self.scene.free_joints:
+            if linear is not None:
+                first = self.scene.free_joints[body][1]
+                put(self.backend.state("qvel"), envs, slice(first, first + 3), linear)
+            if angular is not None:
+                self._on_free_body(spin_free_body, body, envs, spins=angular)
+        elif (mocap := int(self.model.body_mocapid[body])) >= 0 and self.kinematic:
+            self.kinematic.set_velocity(mocap, envs, linear, angular)
+        else:
             raise RuntimeError(f"{self.model.body(body).name!r} is not free to move, so it takes no velocity")
-        if linear is not None:
-            first = self.scene.free_joints[body][1]
-            put(self.backend.state("qvel"), envs, slice(first, first + 3), linear)
-        if angular is not None:
-            self._on_free_body(spin_free_body, body, envs, spins=angular)
         self.changed(envs)
 
     def set_mass(self, bodies: Index, envs: Index, mass: Tensor) -> None:
@@ -213,8 +268,7 @@ class World:
     def allow_mass_shifts(self) -> None:
         """Get ready for `shift_mass`, which may take a new model."""
         if not self.scene.shifts_mass:
-            self.scene = Scene(self.scene.cfg, self.scene.parts, shifts_mass=True)
-            self.revision += 1
+            self._change_scene(shifts_mass=True)
 
     def shift_mass(self, bodies: Index, envs: Index, shifts: Tensor) -> None:
         """Put centres of mass at `shifts` (N, bodies, 3) from their nominal places, in the bodies' axes."""
@@ -230,8 +284,20 @@ class World:
         if self.friction is None:
             self.friction = self._configured_friction()
         put(self.friction, envs, bodies, friction.double())
-        self._apply_friction(backend, envs)
+        backend.set_friction(envs, self.friction[envs][:, self.nominal("geom_owners")])
         self.changed(envs, moved=False)
+
+    def _change_scene(self, **changes: Any) -> None:
+        scene = dataclasses.replace(self.scene, **changes)
+        check_scene(self.engine, scene)
+        self.scene = scene
+        self.revision += 1
+
+    def _catch_up_loads(self) -> None:
+        backend = self.backend
+        if len(behind := np.flatnonzero(~self.has_loads)):
+            backend.recompute_loads(known_ids(behind, self.num_envs, self.device))
+            self.has_loads[:] = True
 
     def _check_memory(self, scene: Scene) -> None:
         per_env = _BYTES_PER_ENV + _BYTES_PER_BODY * scene.total("nbody") + _BYTES_PER_DOF * scene.total("nv")
@@ -255,13 +321,9 @@ class World:
         for name, values in (("body_pos", position), ("body_quat", quat)):
             self.parameter(name)[envs, body] = values.to(self.parameter(name))
 
-    def _apply_friction(self, backend: Backend, envs: Index) -> None:
-        assert self.friction is not None
-        backend.set_friction(envs, self.friction[envs][:, self.nominal("geom_actors")])
-
     def _configured_friction(self) -> Tensor:
         with torch.inference_mode(False):
-            return upload(self.scene.actor_friction(), self.device).repeat(self.num_envs, 1)
+            return upload(self.scene.body_friction(), self.device).repeat(self.num_envs, 1)
 
     def _build(self) -> Backend:
         new = make_backend(self.engine, self.scene, self.faults, self.threads)
@@ -269,22 +331,44 @@ class World:
             self._record_loads(new)
         if self._deferred is not None:
             new.defer_controls(*self._deferred)
+        kinematic = KinematicMotion(self.scene, new) if self.model.nmocap else None
         if self._built is not None:
-            old = self._built[1]
-            for name in STATE_FIELDS:
-                _copy_into_start(new.state(name), old.state(name))
-            _copy_into_start(new.applied_forces(), old.applied_forces())
-            for name in self.varied_parameters:
-                _copy_into_start(new.parameter(name), old.parameter(name))
-            if self.varied_parameters & {"body_mass", "body_ipos"}:
-                new.refresh_constants(ALL)
+            self._carry_over(*self._built, new)
+        if self._kinematic and kinematic:
+            for name, values in kinematic.state_tensors().items():
+                _copy_into_start(values, self._kinematic.state_tensors()[name])
+            kinematic.restored()
+        friction = self._configured_friction()
         if self.friction is not None:
-            known, self.friction = self.friction, self._configured_friction()
-            _copy_into_start(self.friction, known[:, :-1])
-            self._apply_friction(new, ALL)
-        self._built = self.scene, new
+            _copy_into_start(friction, self.friction[:, :-1])
+            self.friction = friction
+        if (
+            self.friction is not None
+            or np.isfinite(self.scene.body_friction()).any()
+            or self.scene.bouncy_geoms().any()
+        ):
+            new.set_friction(ALL, friction[:, self.nominal("geom_owners")])
+        self._built, self._kinematic = (self.scene, new), kinematic
         self.launchers.clear()
         return new
+
+    def _carry_over(self, scene: Scene, old: Backend, new: Backend) -> None:
+        for name in set(STATE_FIELDS) - {"history"}:
+            _copy_into_start(new.state(name), old.state(name))
+        _copy_into_start(new.applied_forces(), old.applied_forces())
+        _copy_into_start(new.drive_loads(), old.drive_loads())
+        if scene.sensors == self.scene.sensors:
+            _copy_into_start(new.readings(), old.readings())
+        else:
+            self.has_loads[:] = False
+        known, buffers = delay_buffers(scene.physics_model), delay_buffers(self.model)
+        restart_buffers(self.scene, new, buffers.values(), ALL)
+        for key in known.keys() & buffers.keys() if scene.dt == self.scene.dt else ():
+            new.state("history")[:, buffers[key].columns] = old.state("history")[:, known[key].columns]
+        for name in self.varied_parameters:
+            _copy_into_start(new.parameter(name), old.parameter(name))
+        if self.varied_parameters & {"body_mass", "body_ipos"}:
+            new.refresh_constants(ALL)
 
 
 def _copy_into_start(larger: Tensor, smaller: Tensor) -> None:

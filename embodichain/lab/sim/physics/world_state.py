@@ -6,7 +6,7 @@ from torch import Tensor
 
 from embodichain.lab.sim.physics.backend import STATE_FIELDS
 from embodichain.lab.sim.physics.world import World
-from embodichain.utils.tensors import host_rows
+from embodichain.utils.tensors import host_rows, upload
 
 PARAMETERS = ("body_mass", "body_inertia", "body_ipos", "body_pos", "body_quat", "actuator_gainprm", "actuator_biasprm")
 """The model's fields that can differ between envs. A snapshot has those that do."""
@@ -16,12 +16,13 @@ def world_tensors(world: World) -> dict[str, Tensor]:
     """What every snapshot of this scene has, live, each (B, ...)."""
     backend = world.backend
     loads = {"loads": world.recorded_loads, "has_loads": torch.from_numpy(world.has_loads)}
-    return {name: backend.state(name) for name in STATE_FIELDS} | {"applied_forces": backend.applied_forces()} | loads
+    derived = {"applied_forces": backend.applied_forces(), "readings": backend.readings()}
+    return {name: backend.state(name) for name in STATE_FIELDS} | derived | loads
 
 
 def world_extras(world: World) -> dict[str, Tensor]:
     """What only some snapshots have, or have in another size."""
-    extras = {name: world.parameter(name) for name in world.varied_parameters}
+    extras = {name: world.parameter(name) for name in world.varied_parameters} | _memories(world)
     return extras | ({} if world.friction is None else {"friction": world.friction}) | world.contacts.last_substep()
 
 
@@ -41,13 +42,25 @@ def restore_extras(world: World, extras: dict[str, Tensor], envs: Tensor) -> Non
         ]
         world.moved_fixed_bodies |= set((differs[0] | differs[1]).nonzero()[:, 0].tolist())
     if "friction" in extras or world.friction is not None:
-        nominal = torch.from_numpy(world.scene.actor_friction()).expand(len(envs), -1)
+        nominal = torch.from_numpy(world.scene.body_friction()).expand(len(envs), -1)
         world.set_friction(slice(None), envs, extras.get("friction", nominal).to(world.device))
-    world.contacts.restore_last_substep(extras, envs)
+    for name, values in _memories(world).items():
+        values[envs] = extras[name].to(values) if name in extras else 0
+    world.contacts.restore_last_substep(extras, envs, upload(world.scene.actors.of_bodies, world.device))
 
 
 def mark_restored(world: World, envs: Tensor) -> None:
     """Forget what was derived from the state that `world_tensors` had before."""
     has_loads: np.ndarray = world.has_loads[host_rows(envs)]
     world.changed(envs)
+    if world.kinematic:
+        world.kinematic.restored()
     world.has_loads[host_rows(envs)] = has_loads
+
+
+def _memories(world: World) -> dict[str, Tensor]:
+    """Live tensors that a snapshot of format version 1 lacks, and that zeros can stand for."""
+    memories = {"drive_loads": world.backend.drive_loads()} | (
+        world.kinematic.state_tensors() if world.kinematic else {}
+    )
+    return {name: values for name, values in memories.items() if values.numel()}

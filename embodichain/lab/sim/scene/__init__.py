@@ -1,6 +1,7 @@
 """Configs and robot files, turned into one MuJoCo model."""
 
-from embodichain.lab.sim.scene.assembly import GROUND_ACTOR, UNNAMED_ACTOR, Scene, mask_id_of
+from embodichain.lab.sim.scene.actors import GROUND_ACTOR, UNNAMED_ACTOR, mask_id_of
+from embodichain.lab.sim.scene.assembly import Scene
 from embodichain.lab.sim.scene.floors import GROUND
 from embodichain.lab.sim.scene.look import light_part
 from embodichain.lab.sim.scene.part import Part

@@ -1,28 +1,25 @@
 """Parts and the ground, joined into one model."""
 
+import math
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeVar
 
 import mujoco
 import numpy as np
-from mujoco import mjtGeom
+from mujoco import mjtGeom, mjtObj
 
-from embodichain.lab.sim.cfg import SimulationManagerCfg
-from embodichain.lab.sim.scene.floors import GROUND, floors_of, replace_by_ground
-from embodichain.lab.sim.scene.friction import LEAST_FRICTION, friction_parameters
+from embodichain.lab.sim.cfg import LONGEST_DT, SimulationManagerCfg
+from embodichain.lab.sim.scene import floors, surfaces
+from embodichain.lab.sim.scene.actors import Actors
+from embodichain.lab.sim.scene.confinement import confine
 from embodichain.lab.sim.scene.look import complete_look
-from embodichain.lab.sim.scene.options import scene_options
+from embodichain.lab.sim.scene.options import adopt_settings, scene_options
 from embodichain.lab.sim.scene.part import Part
 
 T = TypeVar("T")
 
-# An actor is what a contact row can name: the ground, or else a body, by its id in the model.
-GROUND_ACTOR = 0
-UNNAMED_ACTOR = -1
-
-_GLOBAL_SETTINGS = ("option", "visual", "memory", "nconmax", "njmax", "nstack", "nkey")
-_USER_SIZES = [name for name in dir(mujoco.MjSpec) if name.startswith("nuser")]
 _KEY_FIELDS = {
     "qpos": "qpos",
     "qvel": "qvel",
@@ -33,21 +30,20 @@ _KEY_FIELDS = {
 }
 
 
-def mask_id_of(actor: Any) -> Any:
-    """What a camera's mask shows for an actor. 0 is left for a miss."""
-    return actor - UNNAMED_ACTOR + 1
-
-
+@dataclass(eq=False)
 class Scene:
     """An unchanging list of parts. Models are compiled when first read.
 
     Parts are laid out in order, so a longer list keeps the ids of bodies, joints and actuators.
     """
 
-    def __init__(self, cfg: SimulationManagerCfg, parts: list[Part], shifts_mass: bool = False) -> None:
-        """`shifts_mass` lets centres of mass move later, which costs lone bodies a shortcut in MuJoCo."""
-        self.cfg, self.parts, self.shifts_mass = cfg, parts, shifts_mass
-        self._derived: dict[object, Any] = {}
+    cfg: SimulationManagerCfg
+    parts: list[Part]
+    shifts_mass: bool = False
+    """Lets centres of mass move later, which costs lone bodies a shortcut in MuJoCo."""
+    sensors: tuple[str, ...] = ()
+    """The files' sensors that are read, and so are part of `physics_model`."""
+    _derived: dict[object, Any] = field(default_factory=dict, init=False)
 
     def derived(self, compute: Callable[[mujoco.MjModel], T]) -> T:
         """`compute(self.model)`, worked out once."""
@@ -60,9 +56,26 @@ class Scene:
         return sum(getattr(part.model, size) - (size == "nbody") for part in self.parts)
 
     @cached_property
+    def dt(self) -> float:
+        """The time step: the config's, or the longest that every part allows."""
+        return self.cfg.physics_dt or min([LONGEST_DT, *(part.longest_dt for part in self.parts)])
+
+    @cached_property
+    def options(self) -> dict[str, Any]:
+        """As `scene_options`, which raises if the parts cannot share a scene."""
+        return scene_options(self.cfg, self.parts, self.dt)
+
+    @cached_property
+    def actors(self) -> Actors:
+        """What contacts and masks can name."""
+        return Actors(self.parts, self.cfg.ground)
+
+    @cached_property
     def model(self) -> mujoco.MjModel:
         """The whole scene. Names are "uid/name", and keyframe 0 is the initial state."""
-        return self._compiled(self.full_spec())
+        model = self._compiled(self.full_spec())
+        surfaces.write_priorities(model, self.geom_friction(model))
+        return model
 
     def full_spec(self) -> mujoco.MjSpec:
         """A new spec of the whole scene."""
@@ -72,11 +85,18 @@ class Scene:
 
     @cached_property
     def physics_model(self) -> mujoco.MjModel:
-        """`model` without what plays no part in motion: visual geoms, lights, cameras and sensors."""
+        """`model` without what plays no part in motion: visual geoms, lights, cameras and unread sensors.
+
+        The frictions of `body_friction` are not in it, since the backends write them into contacts.
+        """
         spec = self._spec()
-        for element in [*spec.sensors, *spec.lights, *spec.cameras]:
+        for sensor in [sensor for sensor in spec.sensors if sensor.name not in self.sensors]:
+            spec.delete(sensor)
+        has_camera = any(mjtObj.mjOBJ_CAMERA in (sensor.objtype, sensor.reftype) for sensor in spec.sensors)
+        for element in [*spec.lights, *([] if has_camera else spec.cameras)]:
             spec.delete(element)
-        spec.discard_visual()
+        if not any(sensor.type == mujoco.mjtSensor.mjSENS_RANGEFINDER for sensor in spec.sensors):
+            spec.discard_visual()
         return self._compiled(spec)
 
     @cached_property
@@ -86,51 +106,72 @@ class Scene:
         joints = np.flatnonzero(model.jnt_type == mujoco.mjtJoint.mjJNT_FREE)
         return {int(model.jnt_bodyid[j]): (int(model.jnt_qposadr[j]), int(model.jnt_dofadr[j])) for j in joints}
 
+    @cached_property
+    def start(self) -> mujoco.MjData:
+        """The initial state of `physics_model`. Delayed actuators have had their initial controls for ever."""
+        model = self.physics_model
+        mujoco.mj_resetDataKeyframe(model, data := mujoco.MjData(model), 0)
+        for actuator in np.flatnonzero(model.actuator_history[:, 0]):
+            controls = data.ctrl[model.actuator_ctrladr[actuator] :][: model.actuator_ctrlnum[actuator]]
+            mujoco.mj_initCtrlHistory(
+                model, data, actuator, None, np.tile(controls, model.actuator_history[actuator, 0])
+            )
+        return data
+
     def geom_actors(self, model: mujoco.MjModel) -> np.ndarray:
         """The actor of each geom in one of the two models."""
-        actors = np.where(model.geom_bodyid > 0, model.geom_bodyid, UNNAMED_ACTOR).astype(np.int32)
-        if self.cfg.ground:
-            actors[model.geom(GROUND).id] = GROUND_ACTOR
-        return actors
+        return self.actors.of_geoms(model)
 
-    @cached_property
-    def has_scenery(self) -> bool:
-        """Whether a file has geoms of the world itself, other than floors that the ground replaces."""
-        replaced = sum(geom.parent.name == "world" for p in self.parts for geom, _ in floors_of(p.spec, p.model))
-        return bool(sum(part.model.body_geomnum[0] for part in self.parts) > replaced * self.cfg.ground)
+    def body_friction(self) -> np.ndarray:
+        """The configured friction of the ground, of each other body, and last of files' world geoms; inf if none."""
+        return self._by_owner(self.cfg.ground_friction, [part.friction for part in self.parts], None, np.inf)
 
-    def actor_friction(self) -> np.ndarray:
-        """The configured friction of each actor, inf where there is none. The last is UNNAMED_ACTOR's."""
-        values = [self.cfg.ground_friction]
-        values += [part.friction for part in self.parts for _ in range(1, part.model.nbody)]
-        return np.array([np.inf if value is None else value for value in [*values, None]])
+    def geom_friction(self, model: mujoco.MjModel) -> np.ndarray:
+        """`body_friction` for each geom of one of the two models."""
+        return self.body_friction()[self.actors.geom_owners(model)]
+
+    def bouncy_geoms(self) -> np.ndarray:
+        """The mask of the geoms in `physics_model` that have a bounce."""
+        shared = self.cfg.contact_bounce
+        bounces = self._by_owner(shared, [part.bounce or shared for part in self.parts], shared, 0)
+        return bounces[self.actors.geom_owners(self.physics_model)] > 0
+
+    def _by_owner(self, ground: Any, of_parts: list[Any], furniture: Any, default: float) -> np.ndarray:
+        bodies = [x for part, x in zip(self.parts, of_parts, strict=True) for _ in range(1, part.model.nbody)]
+        return np.array([default if value is None else value for value in [ground, *bodies, furniture]], float)
 
     def _spec(self) -> mujoco.MjSpec:
-        spec = mujoco.MjSpec()
-        for name, value in scene_options(self.cfg, self.parts).items():
+        spec, height = mujoco.MjSpec(), floors.ground_height(self.parts) if self.cfg.ground else None
+        for name, value in self.options.items():
             setattr(spec.option, name, value)
         spec.memory = int(self.cfg.solver_memory_mb * 2**20)
-        if self.cfg.ground:
-            ground = spec.worldbody.add_geom(name=GROUND, type=mjtGeom.mjGEOM_PLANE, size=(0, 0, 1))
-            ground.friction, ground.pos[2] = (LEAST_FRICTION, 0, 0), min([0, *(part.bottom for part in self.parts)])
-        for name in _USER_SIZES:
-            setattr(spec, name, max((getattr(part.model, name) for part in self.parts), default=0))
+        if height is not None:
+            ground = spec.worldbody.add_geom(name=floors.GROUND, type=mjtGeom.mjGEOM_PLANE, size=(0, 0, 1))
+            ground.friction, ground.pos[2] = (surfaces.LEAST_FRICTION, 0, 0), height
+            surfaces.set_springs(spec, None, self.cfg, self.dt)
         for part in self.parts:
             child = part.spec.copy()
-            floors = [geom for geom, _ in floors_of(child, part.model)] if self.cfg.ground else []
-            for name in (*_GLOBAL_SETTINGS, *_USER_SIZES):  # They are settled; attach would warn of each difference.
-                setattr(child, name, getattr(spec, name))
+            floors.place_floors(child, part, height)
+            confine(child, part, self.options, self.cfg)
+            surfaces.set_springs(child, part, self.cfg, self.dt)
+            adopt_settings(child, spec)
             spec.attach(child, prefix=f"{part.uid}/", frame=spec.worldbody.add_frame())
-            for floor in floors:
-                replace_by_ground(spec, floor)
+        if height is not None:
+            floors.share_out_contacts(spec, self.parts)
         for body in spec.bodies[1:] if self.shifts_mass else ():
             body.simple = False
+        for element in (*spec.actuators, *spec.sensors):  # A file's buffers were sized for its own time step.
+            period = getattr(element, "interval", [0])[0] or self.dt
+            element.nsample = max(element.nsample, math.ceil(element.delay / period - 1e-6))
         start = {key: [x for part in self.parts for x in part.start[name].flat] for key, name in _KEY_FIELDS.items()}
         spec.add_key(name="start", **start)
         return spec
 
     def _compiled(self, spec: mujoco.MjSpec) -> mujoco.MjModel:
         model = spec.compile()
-        for name, values in friction_parameters(model, self.actor_friction()[None, self.geom_actors(model)]).items():
-            getattr(model, name)[:] = values[0]
+        friction = self.geom_friction(model)
+        slides = np.isfinite(friction) & (friction >= surfaces.LEAST_FRICTION)
+        model.geom_condim[slides] = model.geom_condim[slides].clip(surfaces.SLIDING_CONDIM)
+        slides = slides[model.pair_geom1] | slides[model.pair_geom2]
+        model.pair_dim[slides] = model.pair_dim[slides].clip(surfaces.SLIDING_CONDIM)
         return model

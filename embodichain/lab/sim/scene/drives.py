@@ -4,10 +4,13 @@ from typing import Any
 
 import mujoco
 import numpy as np
-from mujoco import mjtBias, mjtGain, mjtJoint, mjtLimited, mjtTrn
+from mujoco import mjtBias, mjtDyn, mjtGain, mjtJoint, mjtLimited, mjtTrn
 
 from embodichain.lab.sim.cfg import JointDrivePropertiesCfg
 from embodichain.utils.names import by_name
+
+_CONTROLLERS = [int(mjtGain.mjGAIN_PID), int(mjtGain.mjGAIN_DCMOTOR)]
+_POSITION_INPUT = 1  # The bit of `actuator_ctrlspec` for a controller's position setpoint, its first input.
 
 
 def scalar_joints(model: mujoco.MjModel) -> np.ndarray:
@@ -26,7 +29,7 @@ def control_types(model: mujoco.MjModel) -> np.ndarray:
     is_proportional = (
         (model.actuator_gaintype == mjtGain.mjGAIN_FIXED)
         & (model.actuator_gainprm[:, 0] != 0)
-        & (model.actuator_dyntype != mujoco.mjtDyn.mjDYN_INTEGRATOR)
+        & (model.actuator_dyntype != mjtDyn.mjDYN_INTEGRATOR)
         & np.isin(model.actuator_biastype, [int(mjtBias.mjBIAS_NONE), int(mjtBias.mjBIAS_AFFINE)])
     )
     bias = model.actuator_biasprm * (model.actuator_biastype == mjtBias.mjBIAS_AFFINE)[:, None]
@@ -41,13 +44,33 @@ def holding_controls(model: mujoco.MjModel, data: mujoco.MjData) -> np.ndarray:
     """For each control, the target at which its servo rests in the pose of `data`; NaN if it has none."""
     for stage in (mujoco.mj_kinematics, mujoco.mj_comPos, mujoco.mj_tendon, mujoco.mj_transmission):
         stage(model, data)
-    servos = control_types(model) == "position"
+    controls, servos = np.full(model.nu, np.nan), control_types(model) == "position"
+    controls[model.actuator_ctrladr[servos]] = _resting_inputs(model, data, servos)
+    has_setpoint = np.isin(model.actuator_gaintype, _CONTROLLERS) & (model.actuator_ctrlspec & _POSITION_INPUT != 0)
+    controls[model.actuator_ctrladr[has_setpoint]] = data.actuator_length[model.actuator_outadr[has_setpoint]]
+    return controls
+
+
+def resting_activations(model: mujoco.MjModel, data: mujoco.MjData) -> np.ndarray:
+    """For each activation, its value after a long time under the controls of `data`; NaN where that is unknown.
+
+    `holding_controls` must have seen `data`.
+    """
+    activations, last = np.full(model.na, np.nan), model.actuator_actadr + model.actuator_actnum - 1
+    filters = np.isin(model.actuator_dyntype, [int(mjtDyn.mjDYN_FILTER), int(mjtDyn.mjDYN_FILTEREXACT)])
+    activations[last[filters]] = data.ctrl[model.actuator_ctrladr[filters]]
+    integrators = (model.actuator_dyntype == mjtDyn.mjDYN_INTEGRATOR) & (model.actuator_biasprm[:, 1] < 0)
+    activations[last[integrators]] = _resting_inputs(model, data, integrators)
+    slews = (model.actuator_dyntype == mjtDyn.mjDYN_PID) & (model.actuator_dynprm[:, 1] > 0)
+    activations[model.actuator_actadr[slews]] = data.ctrl[model.actuator_ctrladr[slews]]
+    return activations
+
+
+def _resting_inputs(model: mujoco.MjModel, data: mujoco.MjData, servos: np.ndarray) -> np.ndarray:
     length = data.actuator_length[model.actuator_outadr[servos]]
     offset, stiffness = model.actuator_biasprm[servos, :2].T
     gain = model.actuator_gainprm[servos, 0]
-    controls = np.full(model.nu, np.nan)
-    controls[model.actuator_ctrladr[servos]] = length * (-stiffness / gain) - offset / gain
-    return controls
+    return length * (-stiffness / gain) - offset / gain
 
 
 def effort_limits(model: mujoco.MjModel) -> np.ndarray:
@@ -69,26 +92,37 @@ def effort_limits(model: mujoco.MjModel) -> np.ndarray:
     return np.minimum(limits, [by_actuators.get(joint, np.inf) for joint in range(model.njnt)])
 
 
-def add_drives(spec: mujoco.MjSpec, original: mujoco.MjModel, cfg: JointDrivePropertiesCfg, dt: float) -> list[str]:
-    """Put drives in place of the actuators of the joints that `cfg` gives a gain. Returns their names."""
+def add_drives(
+    spec: mujoco.MjSpec, original: mujoco.MjModel, cfg: JointDrivePropertiesCfg, dt: float, locked: list[str]
+) -> list[str]:
+    """Put drives in place of the actuators of the joints that `cfg` gives a gain. Returns their names.
+
+    Patterns may match the `locked` joints too, which are gone.
+    """
     names = [original.joint(joint).name for joint in scalar_joints(original)]
     stiffness, damping, max_effort, armature = (
-        by_name("joint", values, names) for values in (cfg.stiffness, cfg.damping, cfg.max_effort, cfg.armature)
+        by_name("joint", values, names + locked)
+        for values in (cfg.stiffness, cfg.damping, cfg.max_effort, cfg.armature)
     )
     for gain_name in {"position": [], "velocity": ["stiffness"], "effort": ["stiffness", "damping"]}[cfg.drive_type]:
         if getattr(cfg, gain_name):
             raise ValueError(f"a drive of type {cfg.drive_type!r} takes no {gain_name}")
     chosen = {"position": stiffness, "velocity": damping, "effort": max_effort or names}[cfg.drive_type]
-    if not chosen and (not armature or cfg.replace(armature=None) != type(cfg)()):
+    if not chosen and (
+        not armature or cfg.replace(armature=None, max_velocity=cfg.max_velocity or None) != type(cfg)()
+    ):
         gain_name = "stiffness" if cfg.drive_type == "position" else "damping"
         raise ValueError(f"joint_drive_props needs a {gain_name} for its {cfg.drive_type} drives")
     coupled = _coupled_joints(original)
     driven = [name for name in names if name in chosen and original.joint(name).id not in coupled]
 
-    for name, value in armature.items():
-        spec.joint(name).armature = value
+    for name in armature.keys() - locked:
+        spec.joint(name).armature = armature[name]
     for actuator, joint in zip(list(spec.actuators), actuated_joints(original), strict=True):
         if joint >= 0 and original.joint(joint).name in driven:
+            for sensor in spec.sensors:  # They read the drive from now on.
+                if sensor.objtype == mujoco.mjtObj.mjOBJ_ACTUATOR and sensor.objname == actuator.name:
+                    sensor.objname = original.joint(joint).name
             spec.delete(actuator)
     file_limits = effort_limits(original)
     for name in driven:
@@ -113,6 +147,29 @@ def add_drives(spec: mujoco.MjSpec, original: mujoco.MjModel, cfg: JointDrivePro
                 # At its limit a drive loses its implicit damping, and would shake a light link apart.
                 spec.joint(name).armature = max(kd * dt + kp * dt**2 - 1 / joint.invweight0[0], 0)
     return driven
+
+
+def speed_limits(
+    cfg: JointDrivePropertiesCfg, model: mujoco.MjModel, driven: list[str], own: dict[str, float], locked: list[str]
+) -> dict[str, float]:
+    """The speed that each of the `driven` joints is held to, if any. `own` has the file's limits."""
+    names = [model.joint(joint).name for joint in scalar_joints(model)]
+    limits = own | by_name("joint", cfg.max_velocity, names + locked)
+    return {name: limits[name] for name in driven if limits.get(name)}
+
+
+def compensate_gravity(spec: mujoco.MjSpec, model: mujoco.MjModel, links: list[int]) -> None:
+    """Cancel the weight of `links`. At a joint with a drive, that counts toward its effort and its limit."""
+    for link in links:
+        spec.body(model.body(link).name).gravcomp = 1
+    limits = effort_limits(model)
+    for index in set(actuated_joints(model)) & set(scalar_joints(model)):
+        joint = spec.joint(model.joint(index).name)
+        joint.actgravcomp = True
+        if np.isfinite(limits[index]):
+            lowest, highest = model.jnt_actfrcrange[index] if model.jnt_actfrclimited[index] else (-np.inf, np.inf)
+            joint.actfrcrange = max(lowest, -limits[index]), min(highest, limits[index])
+            joint.actfrclimited = mjtLimited.mjLIMITED_TRUE
 
 
 def mimic_joints(model: mujoco.MjModel) -> dict[int, tuple[int, np.polynomial.Polynomial]]:
@@ -143,10 +200,11 @@ def _coupled_joints(model: mujoco.MjModel) -> set[int]:
     for loop in np.flatnonzero(is_loop) if model.nactuator else ():
         ends = np.array([model.eq_obj1id[loop], model.eq_obj2id[loop]])
         bodies = model.site_bodyid[ends] if model.eq_objtype[loop] == int(mujoco.mjtObj.mjOBJ_SITE) else ends
-        first, second = (_ancestry(model, body) for body in bodies)
+        first, second = (ancestry(model, body) for body in bodies)
         coupled |= set(np.flatnonzero(np.isin(model.jnt_bodyid, list(first ^ second)))) - set(actuated_joints(model))
     return coupled
 
 
-def _ancestry(model: mujoco.MjModel, body: int) -> set[int]:
-    return {body} | _ancestry(model, model.body_parentid[body]) if body else set()
+def ancestry(model: mujoco.MjModel, body: int) -> set[int]:
+    """A body and those above it, but for the world."""
+    return {body} | ancestry(model, model.body_parentid[body]) if body else set()

@@ -43,7 +43,7 @@ def fingerprint(scene: Scene) -> np.ndarray:
     """
     if scene not in _known:
         sums = [sum(_weighted_sum(_values(scene, name), name) for name in names.split()) for names in _TOPICS.values()]
-        _known[scene] = np.r_[scene.physics_model.opt.timestep, np.ravel(sums)]
+        _known[scene] = np.r_[scene.physics_model.opt.timestep, np.array(sums).ravel()]
     return _known[scene]
 
 
@@ -59,9 +59,9 @@ def differences(saved: np.ndarray, scene: Scene) -> list[str]:
 
 def _values(scene: Scene, name: str) -> Any:
     if name == "scene.frictions":
-        return scene.actor_friction()
+        return scene.body_friction()
     if name == "scene.max_velocities":
-        return []
+        return [speed for part in scene.parts for speed in part.max_velocity.values()]
     return functools.reduce(getattr, name.split("."), scene.physics_model)
 
 

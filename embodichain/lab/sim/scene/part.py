@@ -6,9 +6,12 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from embodichain.lab.sim.cfg import EntityCfg
+from embodichain.lab.sim.cfg import LONGEST_DT, EntityCfg
 
-START_FIELDS = ("qpos", "qvel", "act", "ctrl", "mocap_pos", "mocap_quat")
+UNNAMED_FLOOR = "unnamed_floor"
+"""How the name begins that we give a floor without one. It does not make furniture of it."""
+
+START_FIELDS = ("qpos", "qvel", "act", "ctrl", "eq_active", "mocap_pos", "mocap_quat")
 
 
 @dataclass(eq=False)
@@ -20,21 +23,41 @@ class Part:
     model: mujoco.MjModel
     start: dict[str, np.ndarray]
     """The initial value of each of START_FIELDS."""
-    root: int = 1
+    trees: tuple[int, ...] = (1,)
+    """The top-level bodies of the asset itself, its root first. A file's others are furniture or loose objects."""
+    objects: tuple[int, ...] = ()
+    """The top-level bodies of a file's loose objects."""
+    floors: dict[str, np.ndarray] = field(default_factory=dict)
+    """The planes that are a file's floor, with their poses (7,) in the arena, quaternions wxyz."""
+    bottom: float = 0.0
+    """The highest that the ground can lie without being in this part's way."""
+    is_file: bool = False
     friction: float | None = None
     """Friction that the user gave, which overrules that of whatever it touches."""
+    softness: float | None = None
+    bounce: float | None = None
     options: dict[str, Any] = field(default_factory=dict)
     """What the file's <option> sets."""
-    bottom: float = 0.0
-    """How far down the ground must sink to be out of this part's way."""
+    longest_dt: float = LONGEST_DT
+    max_velocity: dict[str, float] = field(default_factory=dict)
+    """The speed limits of drives, by their joints' names."""
 
-    def root_start_pose(self) -> np.ndarray:
-        """The root's initial pose (7,), with an xyzw quaternion."""
+    def named_geoms(self) -> list[Any]:
+        """The model's views of the geoms that the file gives a name."""
+        geoms = map(self.model.geom, range(self.model.ngeom))
+        return [geom for geom in geoms if geom.name and not geom.name.startswith(UNNAMED_FLOOR)]
+
+    def furniture(self, has_ground: bool) -> list[str]:
+        """The named geoms of the world body, but for floors that lie in the ground."""
+        return [x.name for x in self.named_geoms() if x.bodyid == 0 and not (has_ground and x.name in self.floors)]
+
+    def start_data(self) -> mujoco.MjData:
+        """The initial state, with its kinematics."""
         data = mujoco.MjData(self.model)
         for name, values in self.start.items():
             setattr(data, name, values)
         mujoco.mj_kinematics(self.model, data)
-        return np.r_[data.xpos[self.root], np.roll(data.xquat[self.root], -1)]
+        return data
 
 
 def start_of(data: mujoco.MjData) -> dict[str, np.ndarray]:

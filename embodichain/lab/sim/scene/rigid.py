@@ -7,10 +7,10 @@ import numpy as np
 from mujoco import mjtGeom
 
 from embodichain.lab.sim.cfg import RigidObjectCfg
-from embodichain.lab.sim.scene.friction import LEAST_FRICTION
 from embodichain.lab.sim.scene.importers.file_lookup import existing_file
 from embodichain.lab.sim.scene.importers.mesh_geoms import HIDDEN_GROUP, MeshAssets
 from embodichain.lab.sim.scene.part import Part, configured_pose, start_of
+from embodichain.lab.sim.scene.surfaces import LEAST_FRICTION
 from embodichain.lab.sim.shapes import CapsuleCfg, CubeCfg, CylinderCfg, MeshCfg, ShapeCfg, SphereCfg
 
 _CLEARLY_CONCAVE = 0.8  # A mesh's share of the volume of its hull.
@@ -40,7 +40,15 @@ def rigid_part(uid: str, cfg: RigidObjectCfg) -> Part:
             "give its convex parts in MeshCfg.collision_fpaths",
             stacklevel=3,
         )
-    return Part(uid, spec, model, start_of(mujoco.MjData(model)), friction=cfg.friction)
+    return Part(
+        uid,
+        spec,
+        model,
+        start_of(mujoco.MjData(model)),
+        friction=cfg.friction,
+        softness=cfg.softness,
+        bounce=cfg.bounce,
+    )
 
 
 def _add_shape(spec: mujoco.MjSpec, body: mujoco.MjsBody, shape: ShapeCfg) -> list[mujoco.MjsGeom]:
@@ -54,7 +62,7 @@ def _add_shape(spec: mujoco.MjSpec, body: mujoco.MjsBody, shape: ShapeCfg) -> li
             kind = mjtGeom.mjGEOM_CAPSULE if isinstance(shape, CapsuleCfg) else mjtGeom.mjGEOM_CYLINDER
             return [body.add_geom(type=kind, size=(shape.radius, shape.height / 2, 0))]
         case MeshCfg():
-            meshes, scale = MeshAssets(spec), np.ones(3) * shape.scale
+            meshes, scale = MeshAssets(spec, shape.gltf_up, shape.collision), np.ones(3) * shape.scale
             for fpath in shape.collision_fpaths or [shape.fpath]:
                 for hull in meshes.hulls(existing_file(fpath), scale):
                     body.add_geom(**hull, group=HIDDEN_GROUP)

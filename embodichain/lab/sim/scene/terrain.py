@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import mujoco
 import numpy as np
 
-from embodichain.lab.sim.scene.friction import LEAST_FRICTION
 from embodichain.lab.sim.scene.part import Part, start_of
+from embodichain.lab.sim.scene.surfaces import LEAST_FRICTION
 from embodichain.lab.sim.terrain_cfg import TerrainCfg
 
 MOST_CELLS = 4_000_000

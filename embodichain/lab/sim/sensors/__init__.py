@@ -9,6 +9,7 @@ from embodichain.lab.sim.sensors.contact.cfg import ArticulationContactFilterCfg
 from embodichain.lab.sim.sensors.contact.history import ContactHistory
 from embodichain.lab.sim.sensors.contact.sensor import ContactQueryCapabilities, ContactSensor
 from embodichain.lab.sim.sensors.inertial import ForceTorque, ForceTorqueCfg, Imu, ImuCfg
+from embodichain.lab.sim.sensors.mjcf import MjcfSensor, MjcfSensorCfg
 from embodichain.lab.sim.sensors.mounted import MountedSensor, MountedSensorCfg
 from embodichain.lab.sim.sensors.noise import NoiseCfg
 from embodichain.lab.sim.sensors.ranges import HeightScan, HeightScanCfg, Lidar, LidarCfg
@@ -34,6 +35,8 @@ __all__ = [
     "ImuCfg",
     "Lidar",
     "LidarCfg",
+    "MjcfSensor",
+    "MjcfSensorCfg",
     "MountedSensor",
     "MountedSensorCfg",
     "NoiseCfg",

@@ -19,7 +19,7 @@ class ContactSensorCfg(SensorCfg):
     """Which contacts a sensor reports: those of the listed rigid objects and links."""
 
     rigid_uid_list: list[str] = []
-    """Rigid objects, and "default_plane" for the ground."""
+    """Rigid objects, "uid/name" of a file's loose objects and furniture, and "default_plane" for the ground."""
     articulation_cfg_list: list[ArticulationContactFilterCfg] = []
     filter_need_both_actor: bool = False
     """Whether both actors of a contact must be listed, not just one."""

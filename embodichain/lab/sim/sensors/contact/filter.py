@@ -7,7 +7,15 @@ import torch
 from torch import Tensor
 
 from embodichain.lab.sim.assets import Articulation
-from embodichain.lab.sim.sensors.contact.actors import UNKNOWN_ID, describe, find_actors, split_ids
+from embodichain.lab.sim.scene.actors import with_named_geoms
+from embodichain.lab.sim.sensors.contact.actors import (
+    FIRST_GEOM_ID,
+    UNKNOWN_ID,
+    describe,
+    find_actors,
+    link_actor,
+    split_ids,
+)
 from embodichain.lab.sim.sensors.contact.cfg import ContactSensorCfg
 from embodichain.lab.sim.sensors.contact.history import ContactHistory
 
@@ -34,14 +42,28 @@ def watched_actors(sim: "SimulationManager", cfg: ContactSensorCfg) -> list[int]
     return actors
 
 
-def check_history(sim: "SimulationManager", cfg: ContactSensorCfg, watched: list[int], history: ContactHistory) -> None:
-    """Raise if the sensor's filter would hide contacts that the history asks for."""
+def geoms_among(sim: "SimulationManager", *ids: Tensor | None) -> set[int]:
+    """The `Actors.geom_numbers` of the geoms that some ids name."""
+    numbers = {x for own in ids if own is not None for x in split_ids(own, sim.num_envs)[0].unique().tolist()}
+    return {number - FIRST_GEOM_ID for number in numbers if number >= FIRST_GEOM_ID}
+
+
+def geom_labels(sim: "SimulationManager", numbers: set[int]) -> np.ndarray:
+    """For each geom of the model that is stepped, its number if that is among `numbers`, or else -1."""
+    named = {name: number for name, number in sim.world.scene.actors.geom_numbers.items() if number in numbers}
+    return with_named_geoms(sim.physics_model, np.full(sim.physics_model.ngeom, -1), named)
+
+
+def check_history(
+    sim: "SimulationManager", cfg: ContactSensorCfg, watched: list[int], history: ContactHistory, labels: np.ndarray
+) -> None:
+    """Raise if the sensor's filter would hide contacts that the history asks for. `labels` are `geom_labels`."""
     tracked = _named_actors(sim, "actor_ids", history.actor_ids)
     given = history.counterpart_ids
     others = {} if given is None else _named_actors(sim, "counterpart_ids", given)
     wants_unknown = history.include_unknown_counterpart or (given is not None and bool((given == UNKNOWN_ID).any()))
-    hidden = [name for actor, name in tracked.items() if actor not in watched]
-    hidden_others = [name for actor, name in others.items() if actor not in watched]
+    hidden = [name for actor, name in tracked.items() if link_actor(sim, actor) not in watched]
+    hidden_others = [name for actor, name in others.items() if link_actor(sim, actor) not in watched]
     hidden_others += ["unknown counterparts"] * wants_unknown
     if cfg.filter_need_both_actor:
         hidden += hidden_others
@@ -53,7 +75,8 @@ def check_history(sim: "SimulationManager", cfg: ContactSensorCfg, watched: list
     model = sim.physics_model
     collides = (model.geom_contype | model.geom_conaffinity) != 0
     collides[np.r_[model.pair_geom1, model.pair_geom2]] = True
-    if not set(tracked) & set(sim.world.scene.geom_actors(model)[collides]):
+    seen = np.where(labels < 0, sim.world.scene.geom_actors(model), FIRST_GEOM_ID + labels)
+    if not set(tracked) & set(seen[collides]):
         raise ValueError(f"{', '.join(tracked.values())} could never touch anything: no geom there collides")
 
 
@@ -66,4 +89,6 @@ def _named_actors(sim: "SimulationManager", name: str, ids: Tensor) -> dict[int,
     infos = {actor: describe(sim, example) for actor, example in examples.items()}
     if (is_named & (envs >= 0) & (envs != torch.arange(sim.num_envs, device=ids.device)[:, None])).any():
         raise ValueError(f"{name} has an env's actor in another env's row; pass what get_actor_ids returns")
-    return {actor: "/".join(filter(None, (info.uid, info.link_name))) for actor, info in infos.items()}
+    return {
+        actor: "/".join(filter(None, (info.uid, info.geom_name or info.link_name))) for actor, info in infos.items()
+    }

@@ -3,7 +3,7 @@
 import warp as wp
 
 from embodichain.lab.sim.physics import ContactRow
-from embodichain.lab.sim.sensors.contact.actors import REJECTED_ID, actor_id
+from embodichain.lab.sim.sensors.contact.actors import FIRST_GEOM_ID, REJECTED_ID, actor_id
 
 wp.set_module_options({"enable_backward": False})
 
@@ -24,6 +24,7 @@ def _ids(actors: wp.vec2i, env: int, num_envs: int) -> wp.vec2i:
 
 @wp.kernel
 def filter_rows(
+    first_thread: int,
     rows: wp.array2d[ContactRow],
     bounds: wp.array2d[int],
     lost: wp.array2d[int],
@@ -36,7 +37,7 @@ def filter_rows(
     dropped: wp.array[int],
 ) -> None:
     """Label each row with its actors' ids or as rejected, and count the rows that the data has no room for."""
-    env = wp.tid()
+    env = first_thread + wp.tid()
     for substep in range(first_substep, end_substep):
         passed = wp.int32(0)
         for row in range(bounds[env, substep], bounds[env, substep + 1]):
@@ -47,6 +48,26 @@ def filter_rows(
             else:
                 ids[env, row] = wp.vec2i(REJECTED_ID)
         dropped[env] = dropped[env] + lost[env, substep] + wp.max(passed - max_contacts, 0)
+
+
+@wp.kernel
+def label_geoms(
+    rows: wp.array2d[ContactRow],
+    bounds: wp.array2d[int],
+    first_substep: int,
+    end_substep: int,
+    labels: wp.array[int],
+    link_ids: wp.array2d[wp.vec2i],
+    ids: wp.array2d[wp.vec2i],
+) -> None:
+    """Copy what `filter_rows` wrote, with the ids of the geoms that have `labels` in place of their links'."""
+    env = wp.tid()
+    for row in range(bounds[env, first_substep], bounds[env, end_substep]):
+        pair, geoms = wp.vec2i(link_ids[env, row][0], link_ids[env, row][1]), rows[env, row].geoms
+        for side in range(2):
+            if pair[side] != REJECTED_ID and geoms[side] >= 0 and labels[geoms[side]] >= 0:
+                pair[side] = FIRST_GEOM_ID + labels[geoms[side]] * rows.shape[0] + env
+        ids[env, row] = pair
 
 
 @wp.kernel

@@ -1,5 +1,6 @@
 """The contact sensor. B is the number of envs, and M is `max_contacts_per_env`."""
 
+import math
 import warnings
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
@@ -14,11 +15,13 @@ from embodichain.lab.sim.sensors.base import BaseSensor, register_sensor
 from embodichain.lab.sim.sensors.contact import actors as contact_actors
 from embodichain.lab.sim.sensors.contact.actors import ContactActorInfo
 from embodichain.lab.sim.sensors.contact.cfg import ContactSensorCfg
-from embodichain.lab.sim.sensors.contact.filter import check_history, watched_actors
+from embodichain.lab.sim.sensors.contact.filter import check_history, geom_labels, geoms_among, watched_actors
 from embodichain.lab.sim.sensors.contact.history import ContactHistory, checked_dt
-from embodichain.lab.sim.sensors.contact.kernels import filter_rows, scatter_rows
+from embodichain.lab.sim.sensors.contact.kernels import filter_rows, label_geoms, scatter_rows
 from embodichain.utils.kernels import Launcher
-from embodichain.utils.tensors import Ids, as_tensor, checks_values, fill
+from embodichain.utils.memory import check_fits
+from embodichain.utils.names import Patterns
+from embodichain.utils.tensors import Ids, as_tensor, checks_values, fill, upload
 
 if TYPE_CHECKING:
     from embodichain.lab.sim.manager import SimulationManager
@@ -69,6 +72,12 @@ class ContactSensor(BaseSensor):
         super().__init__(self.sim.checked_cfg(config, ContactSensorCfg), self.sim.device)
         self._watched = watched_actors(self.sim, self.cfg)
         self.histories: dict[str, ContactHistory] = {}
+        self._apart: dict[str, set[int]] = {}  # For each history, the geoms that it tells from their links.
+        self._labels: dict[str, Tensor] = {}
+        self._labelled_scene: object = None
+        row_bytes = sum(math.prod(shape) * dtype.itemsize for shape, dtype in _LAYOUT.values())
+        what = f"max_contacts_per_env={self.cfg.max_contacts_per_env:,} in {self.num_instances:,} envs"
+        check_fits(2 * self.max_total_contacts * row_bytes, what, self.device)  # Its own data, and a copy.
         with torch.inference_mode(False):
             self._allocate()
         self._has_warned = False
@@ -88,13 +97,14 @@ class ContactSensor(BaseSensor):
         size = self.cfg.max_contacts_per_env
         fields = {key: per_env(dtype, size, *shape) for key, (shape, dtype) in _LAYOUT.items()}
         self._data.update(fields)
-        self._row_ids = per_env(torch.int32, 0, 2)
+        self._row_ids = self._geom_ids = per_env(torch.int32, 0, 2)
         self._filled, self._cut, self._dropped = (per_env(torch.int32) for _ in range(3))
         self._cleared_serial = per_env(torch.int64) - 1
 
         contacts, needed = self.sim.world.contacts, 2 if self.cfg.filter_need_both_actor else 1
         query = {"bounds": contacts.bounds, "lost": contacts.lost, "selected": selected, "needed": needed}
         self._filter_rows = Launcher(filter_rows, self.device, max_contacts=size, dropped=self._dropped, **query)
+        self._label_geoms = Launcher(label_geoms, self.device, bounds=contacts.bounds)
         counts = {"cleared_serial": self._cleared_serial, "filled": self._filled, "cut": self._cut}
         self._scatter_rows = Launcher(scatter_rows, self.device, **query, **counts, **fields)
 
@@ -161,6 +171,9 @@ class ContactSensor(BaseSensor):
     def begin_control_step(self) -> None:
         """Start an interval in every history. Timers run on."""
         self._dropped.zero_()
+        if self._apart and self._labelled_scene is not self.sim.world.scene:  # Geoms are renumbered as it grows.
+            self._labels = {name: upload(geom_labels(self.sim, x), self.device) for name, x in self._apart.items()}
+            self._labelled_scene = self.sim.world.scene
         for history in self.histories.values():
             history.begin_control_step()
 
@@ -174,15 +187,18 @@ class ContactSensor(BaseSensor):
         substeps = range(contacts.substeps - count, contacts.substeps)
         if self._row_ids.shape[1] != contacts.capacity:
             self._row_ids = self._row_ids.new_empty(self.num_instances, contacts.capacity, 2)
-        self._filter_rows(
-            self.num_instances,
-            rows=contacts.rows,
-            first_substep=substeps.start,
-            end_substep=substeps.stop,
-            ids=self._row_ids,
-        )
-        for history in self.histories.values():
-            history.reduce(contacts.rows, self._row_ids, contacts.bounds, substeps, dt)
+        if self._labels and self._geom_ids.shape != self._row_ids.shape:
+            self._geom_ids = torch.empty_like(self._row_ids)
+        span = {"rows": contacts.rows, "first_substep": substeps.start, "end_substep": substeps.stop}
+        self._filter_rows(self.num_instances, ids=self._row_ids, **span)
+        for name, history in self.histories.items():
+            ids = self._row_ids
+            if name in self._labels:
+                ids = self._geom_ids
+                self._label_geoms(
+                    self.num_instances, labels=self._labels[name], link_ids=self._row_ids, ids=ids, **span
+                )
+            history.reduce(contacts.rows, ids, contacts.bounds, substeps, dt)
 
     def reset(self, env_ids: Ids = None) -> None:
         """Clear the rows and the histories of some envs."""
@@ -211,31 +227,48 @@ class ContactSensor(BaseSensor):
         counterpart_ids: Tensor | None = None,
         include_unknown_counterpart: bool = False,
         force_threshold: float = 0.0,
+        without_geoms: Tensor | None = None,
     ) -> ContactHistory:
         """Add a `ContactHistory`, with its arguments, that the sensor samples every substep and resets.
 
         It sees every row that passes the sensor's filter, also those that do not fit into M.
+        Any id may be a geom's. Such a geom counts apart from its link in this history, and those of
+        `without_geoms` count for no link.
         """
         self._checked_revision()
         if name in self.histories:
             raise ValueError(f"sensor {self.uid!r} already has a history named {name!r}")
+        actor_ids = as_tensor(actor_ids, self.device)
+        counterpart_ids, without_geoms = (
+            None if ids is None else as_tensor(ids, self.device) for ids in (counterpart_ids, without_geoms)
+        )
+        if without_geoms is not None and (without_geoms < contact_actors.FIRST_GEOM_ID).any():
+            raise ValueError("without_geoms must be ids from get_geom_ids")
+        apart = geoms_among(self.sim, actor_ids, counterpart_ids, without_geoms)
         with torch.inference_mode(False):
             history = ContactHistory(
-                as_tensor(actor_ids, self.device),
-                counterpart_ids=counterpart_ids,
+                actor_ids,
+                counterpart_ids=self._with_their_geoms(counterpart_ids, apart),
                 include_unknown_counterpart=include_unknown_counterpart,
                 force_threshold=force_threshold,
             )
-        check_history(self.sim, self.cfg, self._watched, history)
+        check_history(self.sim, self.cfg, self._watched, history, geom_labels(self.sim, apart))
         self.histories[name] = history
+        if apart:
+            self._apart[name], self._labelled_scene = apart, None
         return history
 
     def get_actor_ids(self, uid: str, link_names: Sequence[str] | None = None) -> Tensor:
         """Ids (B, K) of a rigid object, of "default_plane", or of links by name or regular expression.
 
-        Links come in the order asked for. None selects all the links of an articulation.
+        Links come in the order asked for. None selects all the links of an articulation. Its furniture is
+        named like a link.
         """
         return contact_actors.ids_of(contact_actors.find_actors(self.sim, uid, link_names), self.sim)
+
+    def get_geom_ids(self, uid: str, geom_names: Patterns) -> Tensor:
+        """For histories: ids (B, K) of an articulation's geoms, by name or regular expression, in that order."""
+        return contact_actors.geom_ids_of(contact_actors.find_geoms(self.sim, uid, geom_names), self.sim)
 
     def get_actor_info(self, actor_id: int) -> ContactActorInfo:
         """What an id in `user_ids` stands for."""
@@ -260,6 +293,18 @@ class ContactSensor(BaseSensor):
     def set_local_pose(self, pose: Tensor, env_ids: Ids = None) -> NoReturn:
         """Raises RuntimeError: a contact sensor has no pose."""
         self.get_local_pose()
+
+    def _with_their_geoms(self, counterparts: Tensor | None, apart: set[int]) -> Tensor | None:
+        """A link that counts as a counterpart counts whole, with the geoms that the history tells from it."""
+        if counterparts is None:
+            return None
+        links = contact_actors.split_ids(counterparts, self.num_instances)[0].unique().tolist()
+        geoms = [
+            x for x in sorted(apart) if contact_actors.link_actor(self.sim, contact_actors.FIRST_GEOM_ID + x) in links
+        ]
+        if not geoms:
+            return counterparts
+        return torch.cat([counterparts.expand(self.num_instances, -1), contact_actors.geom_ids_of(geoms, self.sim)], 1)
 
 
 _OWN_UPDATE_PHYSICS_STEP = ContactSensor.update_physics_step
