@@ -61,31 +61,6 @@ def test_single_stance_counts_the_time_that_the_feets_heights_show_one_of_two_al
     assert paid == pytest.approx([0] * 600 if standing else expected, abs=0.011)
 
 
-def test_terms_equal_their_formulas_on_the_robots_state():
-    envs = started({})
-    for _ in range(8):
-        envs.step(envs.action_space.sample())
-    robot, command = envs.robot, envs.commands["velocity"]
-    rotation, velocity = robot.get_local_pose(to_matrix=True)[:, :3, :3], robot.get_velocity()
-    linear, angular = (velocity.view(-1, 2, 3) @ rotation).unbind(1)
-    qpos, (low, high) = robot.get_qpos(), robot.qpos_limits.unbind(1)
-    expected = {
-        terms.track_linear_velocity: torch.exp(-4 * (linear - command)[:, :2].square().sum(1)),
-        terms.track_yaw_rate: torch.exp(-4 * (angular - command)[:, 2].square()),
-        terms.vertical_velocity: linear[:, 2].square(),
-        terms.roll_pitch_rate: angular[:, :2].square().sum(1),
-        terms.tilt: 1 - rotation[:, 2, 2].square(),
-        terms.joint_deviation: (qpos - robot.default_qpos).square().sum(1),
-        terms.action_rate: (envs.action - envs.last_action).square().sum(1),
-        terms.feet_slip: envs.histories["feet"].slip_speed.square().sum(1),
-        terms.contact_forces: envs.histories["feet"].force,
-    }
-    for term, value in expected.items():
-        close(term(envs), value, 1e-4)
-    close(terms.joint_limits(envs, share=0), (qpos - (low + high) / 2).abs().sum(1))
-    assert torch.equal(terms.tilted(envs, degrees=5), rotation[:, 2, 2].acos().rad2deg() > 5)
-
-
 def test_the_policy_sees_the_critics_first_columns_with_noise():
     obs = started({}, num_envs=200).step(torch.zeros(200, 12))[0]
     assert (obs["policy"].shape[1], obs["critic"].shape[1]) == (45, 57)

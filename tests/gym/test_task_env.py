@@ -4,14 +4,17 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
+from cart import ZERO, beyond, position, step
 from gymnasium.vector import AutoresetMode
 from scenes import ARM, close
 
 from embodichain.lab.gym import (
+    Action,
     ActionCfg,
+    Command,
+    CommandCfg,
     EndEffectorDeltaActionCfg,
     EventCfg,
-    JointTorqueActionCfg,
     ObservationGroupCfg,
     RewardCfg,
     TaskCfg,
@@ -19,53 +22,10 @@ from embodichain.lab.gym import (
     TermCfg,
     VelocityCommandCfg,
     terms,
+    to_numpy,
 )
-from embodichain.lab.gym.actions import Action
 from embodichain.lab.sim.cfg import RobotCfg
 from embodichain.utils import configclass
-from embodichain.utils.config_files import overlay
-
-CART = '<body pos="0 0 1"><joint name="x" type="slide" axis="1 0 0"/><geom size="0.1" mass="1"/></body>'
-ZERO = torch.zeros(2, 1)
-
-
-def position(env):
-    return env.robot.get_qpos()[:, 0]
-
-
-def beyond(env, x):
-    return position(env) > x
-
-
-def launch(env, env_ids):
-    env.robot.set_qvel(1.0, env_ids=env_ids)
-
-
-@pytest.fixture
-def cart(mjcf, engine):
-    made = []
-
-    def make(mode=AutoresetMode.SAME_STEP, **changes):
-        task = TaskCfg(
-            sim={"num_envs": 2, **engine},
-            max_episode_steps=10,
-            robot=RobotCfg(fpath=mjcf(CART), joint_drive_props={"drive_type": "effort"}),
-            actions={"force": JointTorqueActionCfg(scale=10)},
-            observations={"x": ObservationGroupCfg({"x": TermCfg(position)})},
-            rewards={"x": RewardCfg(position, weight=3)},
-            events={"launch": EventCfg(launch)},
-        )
-        made.append(TaskEnv(overlay(task, changes), mode))
-        made[-1].reset(seed=0)
-        return made[-1]
-
-    yield make
-    for envs in made:
-        envs.close()
-
-
-def step(envs, count, action=ZERO):
-    return [envs.step(action) for _ in range(count)][-1]
 
 
 @pytest.mark.backends("warp", "mjx")
@@ -281,3 +241,86 @@ def test_an_event_keeps_what_it_stores_at_a_reset(cart):
     assert levels.tolist() == [2.5, 2.5]
     with pytest.raises(ValueError, match=r"events\.level: level: .*number, got '0,5'"):
         cart(events={"level": EventCfg(Randomize, params={"level": "0,5"})})
+
+
+def test_metrics_and_termination_flags_show_the_state_before_the_reset(cart):
+    envs = cart(
+        metrics={"x": TermCfg(position), "success": TermCfg(beyond, {"x": 0.05})},
+        terminations={"far": TermCfg(beyond, {"x": 0.05}), "farther": TermCfg(beyond, {"x": 9})},
+    )
+    infos = [envs.step(ZERO)[4] for _ in range(4)]
+    close([info["metrics"]["x"][0] for info in infos], [0.02, 0.04, 0.06, 0.02])
+    for flags in ([x["metrics"]["success"] for x in infos], [x["terminations"]["far"] for x in infos]):
+        assert torch.stack(flags).T.tolist() == [[False, False, True, False]] * 2
+    assert not any(info["terminations"]["farther"].any() for info in infos)
+
+
+@pytest.mark.parametrize("group", [None, "x"])
+def test_o11_the_numpy_view_ends_episodes_as_gymnasiums_own_vector_env_does(cart, group):
+    envs = cart(metrics={"x": TermCfg(position)})
+    ours = to_numpy(envs, group)
+    theirs = gym.vector.SyncVectorEnv(
+        [lambda limit=limit: gym.make("CartPole-v1", max_episode_steps=limit) for limit in (9, 2)],
+        autoreset_mode=AutoresetMode.SAME_STEP,
+    )
+    theirs.reset(seed=0)
+    envs.episode_length_buf = torch.tensor([0, 8])
+    for _ in range(2):
+        info, expected = ours.step(ZERO)[4], theirs.step([0, 0])[4]
+        assert ("final_obs" in info, "final_info" in info) == ("final_obs" in expected, "final_info" in expected)
+    assert info["final_obs"].dtype == expected["final_obs"].dtype and info["final_obs"][0] is None
+    assert all(np.array_equal(info[key], expected[key]) for key in ("_final_obs", "_final_info"))
+    assert info["final_obs"][1] in ours.single_observation_space
+    close(info["final_obs"][1] if group else info["final_obs"][1]["x"], 0.04)
+    close(info["final_info"]["metrics"]["x"][1], 0.04)
+    envs.episode_length_buf = torch.tensor([0, 9])
+    first, second = gym.wrappers.vector.DictInfoToList(ours).step(ZERO)[4]
+    assert "final_info" not in first and "final_obs" not in first
+    close(second["final_info"]["log"]["x"], 3 * 0.02 * 0.02)
+
+
+class Clock(Command):
+    """The seconds since it was last drawn, plus a start, and the number of its draws in this episode."""
+
+    live_fields = ("start",)
+
+    def __init__(self, cfg, env):
+        super().__init__(cfg, env)
+        self.draws = torch.zeros(env.num_envs)
+
+    def sample(self, env_ids):
+        self.draws[env_ids] += 1
+        return torch.stack([torch.full((len(env_ids),), self.cfg.start), self.draws[env_ids]], 1)
+
+    def update(self, command):
+        command[:, 0] += self.env.control_dt
+
+    def reset(self, env_ids):
+        self.draws[env_ids] = 0
+
+
+@configclass
+class ClockCfg(CommandCfg):
+    start: float = 0.0
+    unit: str = "s"
+
+    def build(self, env):
+        return Clock(self, env)
+
+
+def test_a_command_with_state_updates_resets_and_is_restored(cart):
+    envs = cart(
+        commands={"clock": ClockCfg(start=1, every=(0.08, 0.08))},
+        observations={"x": {"terms": {"x": TermCfg(terms.command, {"name": "clock"})}}},
+    )
+    close(step(envs, 5)[0]["x"], [1.02, 2])
+    state = envs.get_state()
+    close(envs.reset(options={"reset_mask": [True, False]})[0]["x"], [[1, 1], [1.02, 2]])
+    step(envs, 4), envs.set_state(state)
+    envs.cfg.commands["clock"].start = 2
+    obs, *_, info = step(envs, 5)
+    close(info["final_obs"]["x"], [2.04, 3])
+    close(obs["x"], [2, 1])
+    envs.cfg.commands["clock"].unit = "ms"
+    with pytest.raises(ValueError, match=r"commands\.clock\.unit: .*live_fields of Clock"):
+        envs.step(ZERO)
