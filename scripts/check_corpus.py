@@ -5,7 +5,8 @@
 
 A file that MuJoCo can load must load here, with the file's own numbers under default settings. Then both
 take 300 substeps under the same random controls, time step and solver: once with the file's own floor, and once on
-our ground. A difference passes only if it is one of RULES, which the manual states.
+our ground. A difference passes only if it is one of RULES, which the manual states. Rounding differs with the order
+of sums, and a chaotic scene amplifies it; such a file must agree in each substep, from the same state.
 """
 
 import argparse
@@ -35,7 +36,9 @@ MJCF_PACKAGES = (
 )
 URDF_PACKAGES = ("pybullet", "example-robot-data")
 SUBSTEPS, HOLD = 300, 10
+CHAOTIC = "substep by substep only"
 
+_TOLERANCE, _URDF_TOLERANCE = 1e-6, 1e-3  # MuJoCo and we read a URDF's meshes and inertias with other rounding.
 _SOLVER = [
     "timestep",
     "integrator",
@@ -103,11 +106,6 @@ def keep_our_frictions(spec: mujoco.MjSpec, robot: Robot) -> None:
             geom.friction, geom.condim = ours.geom_friction[body.geomadr[0]], ours.geom_condim[body.geomadr[0]]
 
 
-def drop_contacts(spec: mujoco.MjSpec, robot: Robot) -> None:
-    """Parts cannot be rebuilt in MuJoCo's parser, so both sides go without contacts."""
-    spec.option.disableflags |= int(mujoco.mjtDisableBit.mjDSBL_CONTACT)
-
-
 Rule = Callable[[mujoco.MjSpec, Robot], None]
 RULES: dict[str, Rule] = {"a fixed base, or links that always overlap, do not collide": keep_our_exclusions}
 """Each makes a plain spec follow one rule of the manual."""
@@ -154,7 +152,7 @@ def _check_on(path: Path, ground: bool) -> list[str]:
         robot = sim.add_robot(RobotCfg(uid="it", fpath=path, joint_drive_props=drives, mesh_collision="hull"))
         rules = RULES | (URDF_RULES if is_urdf else {})
 
-        def problem(names: list[str]) -> Mismatch | None:
+        def problem(names: list[str], is_chaotic: bool = True) -> Mismatch | None:
             spec = plain_spec(path)
             for name in names:
                 rules[name](spec, robot)
@@ -163,19 +161,19 @@ def _check_on(path: Path, ground: bool) -> list[str]:
                     _compare_urdf_numbers(spec.compile(), robot)
                 elif not ground:
                     _compare_numbers(spec.compile(), robot)
-                _compare_motion(_on_our_ground(spec, sim) if ground else spec.compile(), robot, is_urdf)
+                _compare_motion(_on_our_ground(spec, sim) if ground else spec.compile(), robot, is_urdf, is_chaotic)
             except Mismatch as mismatch:
                 return mismatch
             return None
 
-        if problem([]) is None:
+        if problem([], is_chaotic=False) is None:
             return []
         if mismatch := problem(needed := list(rules)):
             raise mismatch
-        for name in rules if len(rules) > 1 else ():
+        for name in rules:
             if problem(fewer := [own for own in needed if own != name]) is None:
                 needed = fewer
-        return needed
+        return [f"by the rule: {name}" for name in needed] + [CHAOTIC] * bool(problem(needed, is_chaotic=False))
 
 
 def _on_our_ground(spec: mujoco.MjSpec, sim: SimulationManager) -> mujoco.MjModel:
@@ -211,44 +209,38 @@ def _compare_urdf_numbers(plain: mujoco.MjModel, robot: Robot) -> None:
                     raise Mismatch(f"the {field} of {theirs.name} differs")
 
 
-def _compare_motion(plain: mujoco.MjModel, robot: Robot, is_urdf: bool) -> None:
-    sim, rng = robot.sim, np.random.default_rng(0)
+def _compare_motion(plain: mujoco.MjModel, robot: Robot, is_urdf: bool, is_chaotic: bool) -> None:
+    sim, rng, data = robot.sim, np.random.default_rng(0), mujoco.MjData(plain)
     ours, state = sim.physics_model, sim.world.backend.state
     if (plain.nq, plain.nmocap) != (ours.nq, ours.nmocap):
         raise Mismatch("it has other joints")
     for name in _SOLVER:
         setattr(plain.opt, name, getattr(ours.opt, name))
     sim.reset()
-    # Rounding differs with the order of sums, and some scenes amplify it. A twin that starts a hair off shows how much.
-    data, twin = mujoco.MjData(plain), mujoco.MjData(plain)
-    for own in (data, twin):
-        if plain.nkey:
-            mujoco.mj_resetDataKeyframe(plain, own, 0)
-        if not robot.mimic_joints and not np.allclose(own.qpos, state("qpos")[0], atol=1e-4):
-            raise Mismatch("it starts in another pose")
-        own.qpos, own.act = state("qpos")[0], state("act")[0]
-    twin.qvel += (1e-6 if is_urdf else 1e-12) * rng.normal(size=plain.nv)  # Our URDF meshes are float32 and welded.
-    low, high = robot.control_limits.clamp(-1e3, 1e3).double().numpy().T
-    is_open = ~robot.control_limits.isfinite().all(1).numpy()
-    low, high = np.where(is_open, -1, low), np.where(is_open, 1, high)
+    if plain.nkey:
+        mujoco.mj_resetDataKeyframe(plain, data, 0)
+    if not robot.mimic_joints and not np.allclose(data.qpos, state("qpos")[0], atol=1e-4):
+        raise Mismatch("it starts in another pose")
+    limits = robot.control_limits.double().numpy()
+    low, high = np.where(np.isfinite(limits), limits, (-1, 1)).T
     dofs = [plain.joint(name).dofadr[0] for name in robot.control_joints if is_urdf]
-    for step in range(0, SUBSTEPS, HOLD):
-        controls = rng.uniform(low, high)
-        if is_urdf:  # A full effort would tear most of them apart.
-            controls = controls.clip(-10 / plain.dof_invweight0[dofs], 10 / plain.dof_invweight0[dofs])
+    for step in range(SUBSTEPS):
+        for name in ("qpos", "qvel", "act", "qacc_warmstart") if is_chaotic or not step else ():
+            setattr(data, name, state(name)[0])
+        if not step % HOLD and is_urdf:  # A full effort would tear most of them apart.
+            most = 10 / plain.dof_invweight0[dofs]
+            data.qfrc_applied[dofs] = controls = rng.uniform(low, high).clip(-most, most)
+        elif not step % HOLD:
+            data.ctrl = controls = rng.uniform(low, high)
         robot.set_control(controls)
-        sim.update(HOLD)
-        for own in (data, twin):
-            if is_urdf:
-                own.qfrc_applied[dofs] = controls
-            else:
-                own.ctrl = controls
-            mujoco.mj_step(plain, own, HOLD)
+        sim.update()
+        mujoco.mj_step(plain, data)
         if data.warning.number[int(mujoco.mjtWarning.mjWARN_BADQACC)]:
             return  # The file itself explodes.
-        error, spread = (np.abs(own - data.qpos).max(initial=0) for own in (state("qpos")[0].numpy(), twin.qpos))
-        if not error <= max(1e-4 if is_urdf else 1e-6, 1e3 * spread):
-            raise Mismatch(f"its joints are {error:.2g} off after {step + HOLD} substeps")
+        for name in ("qpos", "qvel"):
+            own, theirs = state(name)[0].numpy(), getattr(data, name)
+            if not np.allclose(own, theirs, *[_URDF_TOLERANCE if is_urdf else _TOLERANCE] * 2):
+                raise Mismatch(f"its {name} is {np.abs(own - theirs).max():.2g} off after {step + 1} substeps")
 
 
 def model_files(paths: list[Path]) -> Iterator[Path]:
@@ -279,7 +271,7 @@ def main() -> int:
             try:
                 rules = check(path.absolute())
                 results = (
-                    ["MuJoCo cannot load it"] if rules is None else ["agrees", *(f"by the rule: {x}" for x in rules)]
+                    ["MuJoCo cannot load it"] if rules is None else ["agrees", *rules]
                 )
             except Exception as error:
                 results = ["FAILS"]

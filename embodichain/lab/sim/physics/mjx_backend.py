@@ -61,6 +61,8 @@ class MjxBackend(ArrayBackend):
             raise ValueError(f'JAX has no {device.type} device: install it with pip install "jax[cuda13]"') from None
         self._m = check_supported(model, place)
         self._d = mjx.make_data(self._m, place, impl="jax")
+        if not (self._d._impl.contact.dim > 1).any():  # Its elliptic solver fails on a scene without friction.
+            self._m = self._m.tree_replace({"opt.cone": mjx.ConeType.PYRAMIDAL})
         slots, example = len(self._d._impl.contact.dist), mujoco.MjData(model)
 
         def zeros(*shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
@@ -208,7 +210,7 @@ def _with_moving_surfaces(m: Any, d: Any, velocities: Any) -> Any:
         contact.solreffriction.any(1, keepdims=True) & is_elliptic, contact.solreffriction, contact.solref
     )
     damping = jax.vmap(lambda solref, solimp: _kbi(m, solref, solimp, 0.0)[1])(solref, contact.solimp)
-    drag = damping[:, None] * _surface_velocities(d, velocities)
+    drag = (damping * (contact.dist < contact.includemargin))[:, None] * _surface_velocities(d, velocities)
     for axis in range(3):
         slots = np.flatnonzero(contact.dim > axis + 1)
         rows, own = contact.efc_address[slots], drag[slots, axis]

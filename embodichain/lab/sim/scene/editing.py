@@ -1,5 +1,6 @@
 """A robot's file as a spec that is ready for editing, and the edits: attachments, sites and locked joints."""
 
+import contextlib
 import warnings
 from dataclasses import dataclass
 from typing import Any
@@ -50,11 +51,16 @@ def open_file(fpath: str | mujoco.MjSpec, cfg: ArticulationCfg, frees_root: bool
         spec.worldbody.add_body(name="origin")
     for kind in ("bodies", "joints", "actuators", "tendons", "lights", "sensors", "equalities"):
         name_the_unnamed(spec, kind)
-    if repaired := repair_inertias(spec, frees_root):
-        message = f"repaired the missing or impossible inertias of {', '.join(repaired)}"
-        warnings.warn(f"{describe(fpath)}: {message}", stacklevel=5)
     _keep_every_frame(spec)
-    model = spec.compile()
+    model = None
+    if not (is_urdf or frees_root):
+        with contextlib.suppress(ValueError):  # An MJCF that MuJoCo accepts keeps its inertias, however odd.
+            model = spec.compile()
+    if model is None:
+        if repaired := repair_inertias(spec, frees_root):
+            message = f"repaired the missing or impossible inertias of {', '.join(repaired)}"
+            warnings.warn(f"{describe(fpath)}: {message}", stacklevel=5)
+        model = spec.compile()
     keyframe = _first_keyframe(spec, model)
     for key in list(spec.keys):  # Editing joints would shift their vectors.
         spec.delete(key)

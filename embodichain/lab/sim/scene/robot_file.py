@@ -73,7 +73,7 @@ def _starting_state(file: RobotFile, cfg: ArticulationCfg) -> Keyframe:
     """The file's keyframe under `init_qpos`. Its controls stand unless `init_qpos` moved their joints."""
     model = file.model
     start = editing.keyed_state(model, file.keyframe)
-    keyed_holds = drives.holding_controls(model, start)
+    keyed_holds, keyed_poses = drives.holding_controls(model, start), np.c_[start.xpos, start.xquat]
     names, positions = [model.joint(joint).name for joint in drives.scalar_joints(model)], cfg.init_qpos
     if isinstance(positions, list):
         if len(positions) != len(names):
@@ -88,6 +88,8 @@ def _starting_state(file: RobotFile, cfg: ArticulationCfg) -> Keyframe:
         if model.joint(leader).name in placed or not (("qpos", name) in file.keyframe or name in placed):
             placed[name] = start.joint(joint).qpos = rule(start.joint(leader).qpos)
     holds = drives.holding_controls(model, start)
+    if positions:
+        _carry_targets(model, start, keyed_poses)
     actuators = np.repeat(np.arange(model.nactuator), model.actuator_ctrlnum)
     moved = {model.actuator(actuator).name for actuator in actuators[np.isfinite(holds) & (holds != keyed_holds)]}
     return {
@@ -95,6 +97,17 @@ def _starting_state(file: RobotFile, cfg: ArticulationCfg) -> Keyframe:
         for (field, name), values in editing.named_entries(model, start).items()
         if field not in ("ctrl", "act") or ((field, name) in file.keyframe and name not in moved)
     }
+
+
+def _carry_targets(model: mujoco.MjModel, start: mujoco.MjData, old_poses: np.ndarray) -> None:
+    """Move each mocap body with the link that is welded to it, which it would otherwise yank back to `old_poses`."""
+    for weld in np.flatnonzero((model.eq_type == mujoco.mjtEq.mjEQ_WELD) & model.eq_active0):
+        ends = np.array([model.eq_obj1id[weld], model.eq_obj2id[weld]])
+        ends = model.site_bodyid[ends] if model.eq_objtype[weld] == int(mujoco.mjtObj.mjOBJ_SITE) else ends
+        for target, link in (ends, ends[::-1]):
+            if (mocap := model.body_mocapid[target]) >= 0:
+                move = product(np.r_[start.xpos[link], start.xquat[link]], inverse(old_poses[link]))
+                start.mocap_pos[mocap], start.mocap_quat[mocap] = np.split(product(move, old_poses[target]), [3])
 
 
 def _rest_actuators(model: mujoco.MjModel, start: mujoco.MjData, keyed: set[tuple[str, str]]) -> None:
