@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint docs bench
 
 demo: .venv/core.installed
 	$(BIN)/embodichain demo
@@ -14,6 +14,9 @@ lint: .venv/dev.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: .venv/dev.installed
+	$(BIN)/python scripts/api_reference.py build/api
 
 bench: .venv/bench.installed
 	$(BIN)/embodichain bench

@@ -1,7 +1,6 @@
 # The scene and the numbers of EmbodiChain/ArmLift-v0.
 
-sim: {physics_dt: 0.005}
-substeps: 8
+substeps: 8 # Of 5 ms. A robot's file that needs a shorter time step gets more of them.
 max_episode_steps: 150
 
 robot: {fpath: robots/arm.xml, init_pos: [0, 0, 0.4]}

@@ -20,6 +20,10 @@ def too_far(env, x=5.0):
     return env.robot.get_qpos()[:, 0] > x
 
 
+def envs_seen(env, env_ids):
+    return len(env_ids)
+
+
 @register_env("Tests/Glide-v0")
 def glide():
     return TaskCfg(

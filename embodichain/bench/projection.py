@@ -30,7 +30,9 @@ def projected_share(cfg: TaskCfg, num_envs: int, seconds: float, cores: int) -> 
     clock, waking = _SectionClock(), _seconds_to_wake(threads)
     run = stepper(envs, _STEPS_PER_ROUND, lambda actions: clock.time_step(envs.step, actions))
     replay = replayer(envs, stepper(envs, _STEPS_PER_ROUND))
-    serials, shares, deadline = [], [], time.perf_counter() + seconds
+    serials: list[float] = []
+    shares: list[float] = []
+    deadline = time.perf_counter() + seconds
     while len(shares) < 3 or time.perf_counter() < deadline:
         clock.clear()
         with clock.watching(NativeBatch, "apply"), clock.watching(Renderer, "share_out"):

@@ -68,6 +68,26 @@ def test_the_logged_reward_is_the_mean_per_second(tmp_path):
     close([row["reward/alive"] for row in RunFolder(tmp_path).read_progress()], [3, 3], 1e-4)
 
 
+def test_metrics_terminations_and_the_curriculum_are_logged_and_scored(tmp_path, capsys):
+    """The cart is on its side, so it is tilted from the start, and every episode takes one step."""
+    terms = "embodichain.lab.gym.terms"
+    changes = [
+        "robot.init_rot=[90, 0, 0]",
+        f"metrics={{success: {{func: '{terms}:tilted'}}, tilt: {{func: '{terms}:tilt'}}}}",
+        f"terminations.fell={{func: '{terms}:tilted'}}",
+        "curriculum.seen={func: 'glide:envs_seen'}",
+    ]
+    run("train", GLIDE, "--out", tmp_path, "--max-steps", 1, "--set", *changes)
+    (row,) = RunFolder(tmp_path).read_progress()
+    close([row[f"{kind}/{name}"] for kind in ("metric", "final_metric") for name in ("success", "tilt")], 1)
+    close([row["terminations_per_minute/fell"], row["terminations_per_minute/too_far"]], [3000, 0], 0.01)
+    assert row["curriculum/seen"] == 16
+    result = metrics(capsys, tmp_path, "--episodes", 4)
+    assert result["success_rate"] == 1 and result["terminations"] == {"too_far": 0, "fell": 1}
+    upright = metrics(capsys, tmp_path, "--episodes", 4, "--set", "robot.init_rot=[30, 0, 0]")
+    assert upright["success_rate"] == 0 and upright["metrics"]["tilt"] == pytest.approx(0.25, abs=1e-5)
+
+
 def test_a_runs_config_trains_the_same_weights_again_and_another_seed_does_not(trained, tmp_path):
     run("train", trained / "config.yaml", "--out", tmp_path / "same")
     torch.testing.assert_close(actor_of(tmp_path / "same"), actor_of(trained), rtol=0, atol=0)

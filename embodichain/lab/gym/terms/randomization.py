@@ -1,6 +1,7 @@
 """Events that randomize the world. Each draws uniformly, per env, and starts from the nominal value every time.
 
-`asset` is a uid, or None for the robot. `links` are regular expressions, or None for all.
+`asset` is a uid, or None for the robot. `links` are regular expressions, or None for all of the asset's own,
+which leaves out its file's furniture and loose objects.
 """
 
 import math
@@ -18,11 +19,16 @@ from embodichain.utils.rotations import composed, quat_of_rotation_vector
 from embodichain.utils.tensors import Index
 
 
+def _bodies(env: TaskEnv, asset: str | None, links: Names | None) -> tuple[Index, int]:
+    own = env.asset(asset)
+    return own.body_index(own.own_link_names if links is None else links)
+
+
 class RandomizeMass:
     """Multiply each link's mass, and its inertia with it, by a factor within `scale`."""
 
     def __init__(self, env: TaskEnv, asset: str | None = None, links: Names | None = None) -> None:
-        self._bodies = env.asset(asset).body_index(links)[0]
+        self._bodies = _bodies(env, asset, links)[0]
         self._nominal = env.sim.world.nominal("body_mass")[self._bodies]
 
     def __call__(self, env: TaskEnv, env_ids: Tensor, scale: Period = (0.8, 1.2)) -> None:
@@ -34,7 +40,7 @@ class RandomizeCenterOfMass:
     """Move each link's centre of mass by up to `shift` metres along each of its axes."""
 
     def __init__(self, env: TaskEnv, asset: str | None = None, links: Names | None = None) -> None:
-        self._bodies, self._count = env.asset(asset).body_index(links)
+        self._bodies, self._count = _bodies(env, asset, links)
         env.sim.world.allow_mass_shifts()
 
     def __call__(self, env: TaskEnv, env_ids: Tensor, shift: NonNegative = 0.02) -> None:
@@ -46,7 +52,7 @@ class RandomizeFriction:
     """Give the links one sliding friction within `friction`, which overrules that of what they touch."""
 
     def __init__(self, env: TaskEnv, asset: str | None = None, links: Names | None = None) -> None:
-        self._bodies, self._count = env.asset(asset).body_index(links)
+        self._bodies, self._count = _bodies(env, asset, links)
 
     def __call__(self, env: TaskEnv, env_ids: Tensor, friction: NonNegativeRange = (0.4, 1.2)) -> None:
         drawn = env.rng.uniform(*friction, 1, env_ids)
@@ -88,7 +94,7 @@ class RandomizeColor:
 
     def __init__(self, env: TaskEnv, asset: str | None = None, links: Names | None = None) -> None:
         self._bodies: Index
-        self._bodies, self._count = (slice(0, 1), 1) if asset == GROUND else env.asset(asset).body_index(links)
+        self._bodies, self._count = (slice(0, 1), 1) if asset == GROUND else _bodies(env, asset, links)
 
     def __call__(self, env: TaskEnv, env_ids: Tensor, strength: Fraction = 1.0) -> None:
         rgb = env.rng.uniform(size=3 * self._count, env_ids=env_ids).view(-1, self._count, 3)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -102,7 +102,7 @@ class ContactHistory:
         self.force_threshold = float(force_threshold)
 
         warp_device(self.device)  # It starts Warp.
-        self.live = SimpleNamespace(**{name: self._zeros(var.type.dtype) for name, var in Tracked.vars.items()})
+        self.live = SimpleNamespace(**{x: self._zeros(var.type.dtype) for x, var in cast(Any, Tracked).vars.items()})
         """The same fields without copies, for terms. Read them; clone what you keep or change."""
         self._contact_count = torch.zeros(self.num_envs, dtype=torch.int32, device=self.device)
         state = {"state": struct_of(Tracked, **vars(self.live)), "contact_count": self._contact_count}
