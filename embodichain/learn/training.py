@@ -34,7 +34,8 @@ class Training:
         )
         seed = derived_seed(self.cfg.seed, ranks.rank, self.env_steps)
         torch.manual_seed(seed)
-        self.adapter = RslRlEnv(self.env, all_inputs(self.env), self.cfg.frames, seed)
+        curriculum = checkpoint.get("curriculum") if checkpoint else None  # The first release stored none.
+        self.adapter = RslRlEnv(self.env, all_inputs(self.env), self.cfg.frames, seed, curriculum)
         self.ppo = build_ppo(self.env, self.adapter.get_observations(), ranks.rank, ranks.size)
         if checkpoint:
             self.ppo.load(checkpoint, None, strict=True)
@@ -87,7 +88,7 @@ class Training:
         }
 
     def _state(self) -> dict[str, Any]:
-        return {"env_steps": self.env_steps, **self.ppo.save()}
+        return {"env_steps": self.env_steps, "curriculum": self.env.get_curriculum_state(), **self.ppo.save()}
 
     def _collect(self) -> None:
         obs = self.adapter.get_observations()

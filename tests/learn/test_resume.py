@@ -9,10 +9,12 @@ import sys
 import time
 
 import pytest
+import yaml
 from glide import GLIDE
 from scenes import TESTS_ON_PATH
 
 from embodichain.cli import main
+from embodichain.learn.policy import SHIPPED_RUN
 from embodichain.learn.run_folder import RunFolder, read_checkpoint
 from embodichain.learn.training import Training
 
@@ -38,6 +40,55 @@ def trained(tmp_path_factory):
 @pytest.fixture
 def run(trained, tmp_path):
     return shutil.copytree(trained, tmp_path / "run")
+
+
+class Promote:
+    """A curriculum that puts envs on the hardest level and doubles a weight, but only the first time."""
+
+    def __init__(self, env):
+        self.calls = 0
+
+    def __call__(self, env, env_ids):
+        if not self.calls:
+            env.terrain.levels[:] = 5
+            env.cfg.rewards["tilt"].weight *= 2
+        self.calls += 1
+
+    def reset(self, env_ids):
+        pass
+
+
+@pytest.mark.parametrize("num_envs", [4, 6])
+def test_o9_the_curriculums_levels_and_its_terms_state_go_on(tmp_path, monkeypatch, num_envs):
+    seen, iterate = [], Training.iterate
+
+    def watched(self):
+        row, env = iterate(self), self.env
+        seen.append((env.terrain.levels.tolist(), env.cfg.rewards["tilt"].weight))
+        return row
+
+    monkeypatch.setattr(Training, "iterate", watched)
+    monkeypatch.setitem(sys.modules, "my_terms", sys.modules[__name__])
+    task = {
+        "task": "EmbodiChain/QuadrupedRough-v0",
+        "max_episode_steps": 5,
+        "terrain": {"tile_size": 2},
+        "rewards": {"tilt": {"weight": -1}},
+        "curriculum": {"levels": {"func": "my_terms:Promote"}},
+    }
+    (config := tmp_path / "task.yaml").write_text(yaml.safe_dump(task))
+    train(tmp_path / "run", config, "--num-envs=4", "--max-steps=96")
+    train(tmp_path / "run", "--resume", f"--num-envs={num_envs}", "--max-steps=100")
+    assert seen == [([5] * 4, -2), ([5] * num_envs, -2)]
+
+
+def test_a_run_of_the_first_release_resumes(tmp_path):
+    run = shutil.copytree(SHIPPED_RUN.path, tmp_path / "run")
+    before = read_checkpoint(RunFolder(run).checkpoints()[-1])
+    assert "curriculum" not in before
+    train(run, "--resume", "--num-envs=8", f"--max-steps={before['env_steps'] + 1}")
+    assert steps_of(run) == [before["env_steps"] + 8 * 24]
+    assert RunFolder(run).read_progress()[0]["train/terminations_per_minute"] == 0
 
 
 @pytest.mark.parametrize("lose", [shutil.rmtree, lambda folder: [path.unlink() for path in folder.iterdir()]])

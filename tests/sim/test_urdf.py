@@ -1,6 +1,7 @@
 """URDF and mesh files, as their makers and their exporters write them."""
 
 import codecs
+import re
 import shutil
 import sys
 
@@ -308,3 +309,169 @@ def test_the_so100_moves_to_its_targets(make_sim, robots):
     arm.set_control(target := [1, 1.5, -1.5, 0.5, 2, 1])
     run(arm.sim, 100)
     close(arm.get_qpos(), target, 0.04)
+
+
+@pytest.mark.parametrize(
+    ("start", "inside", "end"),
+    [
+        ("<robot ", '<gazebo><sensor:camera name="eye"><interface:camera/></sensor:camera></gazebo>', ""),
+        ('<robot xmlns="http://www.ros.org" ', "", ""),
+        ('<robot xsi:schemaLocation="a b" ', '<material name="black & white" drake:role="x"/>', "\n\0"),
+    ],
+)
+def test_f6_a_urdf_that_is_not_strict_xml_loads_as_in_mujoco(urdf, load, start, inside, end):
+    path = urdf(link("a"), link("b"), joint("a", "b", "continuous"), inside)
+    path.write_text(path.read_text().replace("<robot ", start) + end)
+    assert load(path).joint_names == [mujoco.MjModel.from_xml_path(str(path)).joint(0).name]
+
+
+@pytest.mark.parametrize(
+    ("limit", "rest"),
+    [
+        ('lower="0" upper="0" effort="50" velocity="1"', 0),
+        ('lower="-0.1" upper="-0.1"', -0.1),
+        ('lower="-0.1" upper="inf" effort="inf"', -0.1),
+        ('lower="0" upper="0" effort="0" velocity="0"', None),
+        ('effort="50" velocity="1"', None),
+        ('lower="-1e16" upper="1e16"', None),
+    ],
+)
+def test_f8_equal_limits_lock_a_joint_and_four_zeros_do_not(urdf, load, limit, rest):
+    robot = load(urdf(link("a"), link("b"), joint("a", "b", "prismatic", f'<axis xyz="0 0 1"/><limit {limit}/>')))
+    robot.sim.update(200)
+    close(robot.get_qpos(), *((-G / 2, 0.03) if rest is None else (rest, 5e-4)))
+
+
+def test_limits_in_the_wrong_order_are_none_as_in_mujoco_and_pybullet(urdf, load):
+    path = urdf(link("a"), link("b"), joint("a", "b", "revolute", '<limit lower="1" upper="-1"/>'))
+    with pytest.warns(UserWarning, match="'to_b' has no limits"):
+        assert not load(path).sim.mj_model.jnt_limited.any()
+
+
+@pytest.mark.parametrize("root", ["world", "floor"])
+def test_f8_a_floating_joint_under_a_fixed_link_is_free_from_its_place(urdf, load, root):
+    turned = f'<origin xyz="1 0 1" rpy="0 0 {np.pi / 2}"/>'
+    path = urdf(
+        link(root) + link("table") + link("cube") + link("lid"),
+        joint(root, "table", inside=turned),
+        joint("table", "cube", "floating", '<origin xyz=".5 0 2"/>'),
+        joint("cube", "lid", inside='<origin xyz=".1 0 0"/>'),
+    )
+    robot = load(path)
+    robot.sim.update(100)
+    drop = G * 0.5 * 0.505 / 2
+    close(robot.get_link_pose(["table", "cube", "lid"])[0, :, :3], [[1, 0, 1], [1, 0.5, 3 - drop], [1, 0.6, 3 - drop]])
+
+
+def test_f8_a_robot_that_floats_under_bare_frames_is_the_root(urdf, load):
+    frames = link("map", inertial="") + link("odom", inertial="") + joint("map", "odom")
+    assert load(urdf(frames, link("base"), joint("odom", "base", "floating"))).root_name == "base"
+
+
+def test_a_planar_joint_has_its_damping(urdf, load):
+    robot = load(urdf(link("a"), link("b"), joint("a", "b", "planar", '<axis xyz="0 0 1"/><dynamics damping="2"/>')))
+    robot.set_qvel([1, 1, 0])
+    robot.sim.update(100)
+    close(robot.get_qvel(), [1 / np.e, 1 / np.e, 0], 0.005)
+
+
+def test_pybullets_friction_tag_is_the_links_friction(urdf, make_sim):
+    inside = shape('<box size=".4 .4 .1"/>', "collision") + '<contact><lateral_friction value="0.2"/></contact>'
+    sim = make_sim()
+    slab = sim.add_robot(RobotCfg(fpath=urdf(link("slab", inside)), fixed_base=False, init_pos=(0, 0, 0.05)))
+    run(sim, 10)
+    slab.set_velocity([1, 0, 0])
+    run(sim, 50)
+    close(slab.get_local_pose()[0, 0], 1 / (2 * 0.2 * G), 0.013)
+
+
+def test_a_point_mass_on_a_sound_link_is_left_as_it_is(urdf, load):
+    point = '<inertial><mass value="2"/><inertia ixx="0" iyy="0" izz="0"/></inertial>'
+    robot = load(urdf(link("a"), link("tip", inertial=point), joint("a", "tip")), fixed_base=False)
+    assert robot.sim.mj_model.body("robot/tip").inertia.tolist() == [0, 0, 0]
+
+
+def landing_heights(sim, *places):
+    balls = [add_ball(sim, f"ball_{index}", 0.05, init_pos=(*place, 1.2)) for index, place in enumerate(places)]
+    run(sim, 40)
+    return [ball.get_local_pose()[0, 2] - 0.05 for ball in balls]
+
+
+def posts():
+    return [box((0.2, 0.2, 1), (x, 0, 0.5)) for x in (-0.3, 0.3)]
+
+
+@pytest.mark.parametrize("suffix", ["stl", "glb", "dae", "obj", "ply"])
+@pytest.mark.parametrize("is_one_object", [True, False])
+def test_f9_a_ball_drops_between_two_posts_of_one_file(urdf, make_sim, tmp_path, suffix, is_one_object):
+    parts = [post.apply_transform(Z_TO_Y if suffix == "glb" else np.eye(4)) for post in posts()]
+    parts = [trimesh.util.concatenate(parts)] if is_one_object else parts
+    path = tmp_path / f"posts.{suffix}"
+    if suffix == "dae":
+        path.write_bytes(trimesh.exchange.dae.export_collada(parts))
+    else:
+        trimesh.Scene(parts).export(path)
+    sim = make_sim()
+    sim.add_robot(RobotCfg(fpath=urdf(mesh_link("posts", path.name, "collision"))))
+    sim.add_rigid_object(RigidObjectCfg(shape=MeshCfg(path), init_pos=(0, 1, 0), body_type="static"))
+    close(landing_heights(sim, (0, 0), (0.3, 0), (0, 1), (-0.3, 1)), [0, 1, 0, 1], 0.005)
+
+
+def test_f9_a_solid_in_loose_faces_is_one_part_and_a_sheet_beside_it_another(urdf, make_sim, tmp_path):
+    left, right = posts()
+    sides = [trimesh.Trimesh(left.vertices + 1e-5 * index, left.faces[own]) for index, own in enumerate(left.facets)]
+    screw, lid = box((0.01, 0.01, 0.1), (-0.3, 0, 0.5)), right.submesh([right.face_normals[:, 2] > 0.9])[0]
+    trimesh.util.concatenate([*sides, screw, lid]).export(tmp_path / "posts.stl")
+    path, sim = urdf(mesh_link("posts", "posts.stl", "collision")), make_sim()
+    sim.add_robot(RobotCfg(fpath=path))
+    assert sim.physics_model.nmesh == 2
+    sim.add_robot(RobotCfg(fpath=path, init_pos=(0, 1, 0), mesh_collision="hull"))
+    close(landing_heights(sim, (0, 0), (-0.3, 0), (0, 1)), [0, 1, 1], 0.005)
+
+
+@pytest.mark.parametrize(("up", "top"), [("y", 2), ("z", 1.5)])
+def test_f10_a_gltf_mesh_stands_upright_unless_it_was_made_for_z_up(urdf, load, mjcf, make_sim, tmp_path, up, top):
+    box((1, 2, 3), (0, 1, 0)).export(path := tmp_path / "tower.glb")
+    in_mjcf = mjcf('<body><geom type="mesh" mesh="tower"/></body>', '<asset><mesh file="tower.glb"/></asset>')
+    assets = [
+        load(urdf(mesh_link("tower", path.name)), gltf_up=up),
+        load(in_mjcf, gltf_up=up),
+        make_sim(ground=False).add_rigid_object(RigidObjectCfg(shape=MeshCfg(path, gltf_up=up))),
+    ]
+    close([seen_from_above(asset)["depth"][95, 100] for asset in assets], 10 - top, 1e-4)
+
+
+@pytest.mark.parametrize(("mode", "alpha"), [(None, 1), ("OPAQUE", 1), ("MASK", 1), ("BLEND", 0.6)])
+def test_f10_a_gltf_material_is_translucent_only_if_it_blends(urdf, load, tmp_path, mode, alpha):
+    mesh, material = box(), trimesh.visual.material.PBRMaterial(baseColorFactor=(255, 0, 0, 153), alphaMode=mode)
+    mesh.visual = trimesh.visual.TextureVisuals(material=material)
+    mesh.export(tmp_path / "box.glb")
+    close(load(urdf(mesh_link("box", "box.glb"))).sim.mj_model.geom_rgba, [1, 0, 0, alpha])
+
+
+def test_f11_a_binary_stl_of_300_000_faces_loads_in_an_mjcf(mjcf, load, tmp_path):
+    mesh = trimesh.creation.icosphere(7, 0.5)
+    assert len(mesh.faces) > 300_000
+    mesh.export(tmp_path / "ball.stl")
+    inside = '<geom size=".1"/><geom type="mesh" mesh="ball" contype="0" conaffinity="0" density="0"/>'
+    robot = load(mjcf(f"<body>{inside}</body>", '<asset><mesh file="ball.stl"/></asset>'))
+    assert robot.sim.mj_model.nmeshface == len(mesh.faces)
+    close(robot.sim.mj_model.geom_size[1], 0.5, 1e-3)
+
+
+def test_a_dae_with_a_damaged_material_keeps_its_shape(urdf, load, tmp_path):
+    dae = re.sub(rb'(<instance_effect url="#)', rb"\1lost_", box().export(file_type="dae"))
+    (tmp_path / "box.dae").write_bytes(dae)
+    with pytest.warns(UserWarning, match="box.dae is drawn without its material"):
+        robot = load(urdf(mesh_link("box", "box.dae")))
+    close(seen_from_above(robot)["depth"][100, 100], 9.5)
+
+
+def test_a_texture_keeps_its_size_and_an_obj_without_a_material_its_uvs(urdf, load, tmp_path):
+    textured_plate().export(tmp_path / "plate.obj")
+    with Image.open(texture := next(tmp_path.glob("*.png"))) as small:
+        small.resize((1024, 1024), Image.Resampling.NEAREST).save(texture)
+    assert load(urdf(mesh_link("plate", "plate.obj"))).sim.mj_model.tex_width.max() == 1024
+    (tmp_path / "bare.obj").write_text(re.sub("(mtllib|usemtl).*", "", (tmp_path / "plate.obj").read_text()))
+    look = f'<material name="m"><texture filename="{texture.name}"/></material>'
+    assert strongest_channels(load(urdf(link("plate", shape('<mesh filename="bare.obj"/>', inside=look))))) == [0, 1, 2]
