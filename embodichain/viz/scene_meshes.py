@@ -9,7 +9,7 @@ from mujoco import mjtGeom
 from PIL import Image
 
 from embodichain.lab.sim.render.geometry import rgba_of, visible_geoms
-from embodichain.lab.sim.render.meshes import hfield_triangles, mesh_triangles
+from embodichain.lab.sim.render.geometry.meshes import hfield_triangles, mesh_triangles
 
 
 def body_meshes(model: mujoco.MjModel) -> Iterator[tuple[int, trimesh.Trimesh]]:

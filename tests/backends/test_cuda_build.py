@@ -7,7 +7,6 @@ import pytest
 import warp as wp
 
 import embodichain
-from embodichain.lab.sim.render import pixels
 
 
 def modules_with_kernels():
@@ -20,7 +19,5 @@ def modules_with_kernels():
 def test_it_compiles_for_sm_90(name, tmp_path):
     wp.init()
     importlib.import_module(name)
-    # The pinhole's kernel is a part of the distorted lens's.
-    module = pixels.band_kernel(is_bent=True).module if name == pixels.__name__ else name
-    wp.compile_aot_module(module, arch=90, module_dir=tmp_path, use_ptx=True)
+    wp.compile_aot_module(name, arch=90, module_dir=tmp_path, use_ptx=True)
     assert ".entry" in next(tmp_path.glob("*.ptx")).read_text()

@@ -40,11 +40,13 @@ from embodichain.lab.gym.terms.rewards import (
 )
 from embodichain.lab.gym.terms.terminations import tilted, touched
 from embodichain.lab.gym.terms.terrain import PlaceOnTerrain, height_scan, off_terrain, terrain_levels
+from embodichain.lab.gym.terms.textures import RandomizeBackground, RandomizeTexture
 
 __all__ = [
     "FeetAirTime",
     "PlaceOnTerrain",
     "RandomizeActionDelay",
+    "RandomizeBackground",
     "RandomizeCamera",
     "RandomizeCenterOfMass",
     "RandomizeColor",
@@ -53,6 +55,7 @@ __all__ = [
     "RandomizeJoints",
     "RandomizeLights",
     "RandomizeMass",
+    "RandomizeTexture",
     "action_rate",
     "air_time",
     "airborne",

@@ -1,4 +1,9 @@
-"""Arithmetic on four values at once, which the compiler turns into the CPU's vector instructions."""
+"""Arithmetic on four values at once, which the compiler turns into the CPU's vector instructions.
+
+Three habits of the kernels come from what Warp generates. Hot loops use `while`, since `range` costs some ten more
+instructions a turn. They index `unchecked` arrays. And four integers travel as floats or as a row of `Integers`, since
+a `wp.vec4i` is passed as two 64-bit halves, which the compiler then fails to vectorize.
+"""
 
 from typing import Any
 
@@ -8,22 +13,48 @@ wp.set_module_options({"enable_backward": False})
 
 _FLAGS = (
     "-march=native -mllvm=-inline-threshold=9000 -mllvm=-inline-cold-callsite-threshold=3000 "
-    "-ffp-contract=fast -menable-no-nans -fno-signed-zeros -Wno-nan-infinity-disabled "
-    "-Dnoinline=unused"  # Undoes `stage` on the CPU, where it costs a tenth of the speed.
+    "-ffp-contract=fast -menable-no-nans -fno-signed-zeros -Wno-nan-infinity-disabled"
 )
 FAST_MATH = {"enable_backward": False, "optimization_level": 3, "cpu_compiler_flags": _FLAGS}
 """Options for a module of kernels. Minima become vector instructions only without NaNs, which `Renderer` keeps out."""
 
 stage = wp.func(inline=False)
-"""Decorates a kernel's large steps. With all of them inlined, CUDA's compiler does not finish."""
+"""Decorates a kernel's large steps. Inlined, they take much longer to compile."""
 
 LANES = 4
+
+MISS = 1e30
+"""The distance of a ray that meets nothing."""
 
 NOT_NEGATIVE = 2**31 - 1
 """As a mask on an index, it spares a hot lookup Warp's handling of negative ones."""
 
 Vectors: Any = wp.types.matrix((3, LANES), float)
 """Four vectors side by side, a row per axis."""
+
+Integers: Any = wp.types.matrix((3, LANES), int)
+
+
+@wp.func
+def unchecked(array: wp.array[Any]) -> Any:
+    """A contiguous array whose stride the compiler knows. It has no length, and takes no negative index."""
+    return wp.array(ptr=array.ptr, shape=(0,), dtype=array.dtype)
+
+
+@wp.func
+def quads_from(array: wp.array[float], first: int) -> wp.array[wp.vec4]:
+    """The values from `first` on, four at a time and `unchecked`."""
+    return wp.array(ptr=array.ptr + wp.uint64(first) * wp.uint64(4), shape=(0,), dtype=wp.vec4)
+
+
+@wp.func
+def xyz(vector: wp.vec4) -> wp.vec3:
+    return wp.vec3(vector[0], vector[1], vector[2])
+
+
+@wp.func
+def lane_numbers() -> wp.vec4:
+    return wp.vec4(0.0, 1.0, 2.0, 3.0)
 
 
 @wp.func
@@ -100,6 +131,27 @@ def reciprocals(values: wp.vec4) -> wp.vec4:
 @wp.func
 def largest(values: wp.vec4) -> float:
     return wp.max(wp.max(values[0], values[1]), wp.max(values[2], values[3]))
+
+
+@wp.func
+def smallest(values: wp.vec4) -> float:
+    return wp.min(wp.min(values[0], values[1]), wp.min(values[2], values[3]))
+
+
+@wp.func
+def floors(values: wp.vec4) -> wp.vec4:
+    return wp.vec4(wp.floor(values[0]), wp.floor(values[1]), wp.floor(values[2]), wp.floor(values[3]))
+
+
+@wp.func
+def clamped(values: wp.vec4, low: float, high: float) -> wp.vec4:
+    return wp.min(wp.max(values, wp.vec4(low)), wp.vec4(high))
+
+
+@wp.func
+def signs(values: wp.vec4) -> wp.vec4:
+    """-1 or 1."""
+    return if_less(values, wp.vec4(), wp.vec4(-1.0), wp.vec4(1.0))
 
 
 @wp.func

@@ -1,19 +1,194 @@
-"""Casting a fixed set of rays in every env."""
+"""Casting a fixed set of rays in every env, four at a time. Rays are of unit length, in the sensor's frame."""
 
 import math
 from collections.abc import Collection, Mapping
 
 import numpy as np
 import torch
+import warp as wp
 from torch import Tensor
 
-from embodichain.lab.sim.render.lanes import LANES
-from embodichain.lab.sim.render.primitives import MISS
-from embodichain.lab.sim.render.ranges import cast_rays
+from embodichain.lab.sim.render.arrays import with_room
+from embodichain.lab.sim.render.cpu.streams import WAVE, Hits, Stream, add_ray, new_stream, trace
+from embodichain.lab.sim.render.geometry.bvh import STACK_SIZE
+from embodichain.lab.sim.render.geometry.meshes import Meshes
+from embodichain.lab.sim.render.geometry.shapes import HFIELD, PLANE, Grid
+from embodichain.lab.sim.render.intersect.height_fields import clearance, walk
+from embodichain.lab.sim.render.intersect.primitives import box_span, primitive_distances
+from embodichain.lab.sim.render.intersect.triangles import ALL_BACKS, Pending, Ray, mesh_distance
+from embodichain.lab.sim.render.lanes import (
+    FAST_MATH,
+    LANES,
+    MISS,
+    Vectors,
+    if_less,
+    lane_of,
+    largest,
+    quads_from,
+    scaled,
+    spread,
+    turned,
+    unchecked,
+)
+from embodichain.lab.sim.render.model import RenderModel
+from embodichain.lab.sim.render.placement import Placement, may_meet, placement_of
 from embodichain.lab.sim.render.renderer import Renderer
 from embodichain.utils.kernels import Launcher
 
-_RAYS_WORTH_A_THREAD = 2**14
+wp.set_module_options(FAST_MATH)
+
+_RAYS_WORTH_A_THREAD = 2**13
+
+
+@wp.func
+def _field_distances(
+    heights: wp.array[float],
+    grid: Grid,
+    shape: Placement,
+    starts: Vectors,
+    directions: Vectors,
+    near: float,
+    fars: wp.vec4,
+    from_inside: bool,
+) -> wp.vec4:
+    half, ts = wp.vec3(shape.size[0], shape.size[1], shape.half[2]), wp.vec4(MISS)
+    to_cells = wp.vec3(0.5 * float(grid.columns - 1) / half[0], 0.5 * float(grid.rows - 1) / half[1], 1.0)
+    corner, centred = wp.vec3(half[0], half[1], 0.0), starts - spread(wp.vec3(0.0, 0.0, shape.centre[2]))
+    if from_inside and largest(wp.abs(directions[0]) + wp.abs(directions[1]) + directions[2]) < -0.999999:
+        for own in range(LANES):  # Straight down, a ray meets one cell.
+            ts[own] = wp.max(clearance(heights, grid, wp.cw_mul(lane_of(starts, own) + corner, to_cells)), 0.0)
+        beside = wp.max(wp.abs(starts[0]) - wp.vec4(half[0]), wp.abs(starts[1]) - wp.vec4(half[1]))
+        return if_less(wp.vec4(), wp.max(beside, -centred[2] - wp.vec4(half[2])), wp.vec4(MISS), ts)
+    enter, leave = box_span(half, centred, directions)
+    firsts = wp.max(enter, wp.vec4(near))
+    lengths, points = wp.min(leave, fars) - firsts, starts + scaled(directions, firsts) + spread(corner)
+    lane = wp.int32(0)
+    while lane < LANES:
+        if lengths[lane] >= 0.0:
+            start, direction = (
+                wp.cw_mul(lane_of(points, lane), to_cells),
+                wp.cw_mul(lane_of(directions, lane), to_cells),
+            )
+            if (from_inside or enter[lane] > near) and clearance(heights, grid, start) <= 0.0:
+                ts[lane] = firsts[lane]  # It starts inside, or comes in through a side or the base.
+            else:
+                ts[lane] = firsts[lane] + walk(heights, grid, start, direction, lengths[lane])
+        lane += 1
+    return ts
+
+
+@wp.func
+def _solid_distances(shape: Placement, starts: Vectors, directions: Vectors, near: float, from_inside: bool) -> wp.vec4:
+    ts = primitive_distances(shape.kind, shape.size, starts, directions)
+    behind = wp.vec4(MISS)
+    if from_inside and largest(-ts) > 0.0:
+        behind = wp.vec4()
+        if shape.kind != PLANE:  # Inside a solid, the way in lies behind in both directions.
+            behind = if_less(
+                primitive_distances(shape.kind, shape.size, starts, -directions), wp.vec4(), behind, wp.vec4(MISS)
+            )
+    return if_less(ts, wp.vec4(near), behind, ts)
+
+
+@wp.func
+def _mesh_distance(meshes: Meshes, root: int, ray: Ray, near: float, far: float, starts_in_box: bool) -> float:
+    """A ray that `starts_in_box` reads 0 if it leaves a solid before it enters one."""
+    stack = wp.zeros(STACK_SIZE, dtype=Pending)
+    ray.backs = wp.where(starts_in_box, ALL_BACKS, ray.backs)
+    t, face = mesh_distance(meshes, root, ray, near, wp.where(starts_in_box, MISS, far), stack[0:STACK_SIZE])
+    if face < 0:
+        return MISS
+    return wp.where(face & 1 != 0 and meshes.leaves[face >> 3].size[(face >> 1) & 3] < 0.0, 0.0, t)
+
+
+@wp.kernel
+def _cast_rays(
+    model: RenderModel,
+    geoms: wp.array[int],
+    poses: wp.array2d[wp.transform],
+    sensors: wp.array[wp.transform],
+    tree: int,
+    skin_slot: int,
+    ray_origins: wp.array[Vectors],
+    ray_directions: wp.array[Vectors],
+    near: float,
+    far: float,
+    from_inside: bool,
+    quads_per_thread: int,
+    envs: wp.array[wp.int64],
+    stream: Stream,
+    hits: Hits,
+    nearest: wp.array2d[float],
+    distance: wp.array2d[float],
+    position: wp.array2d[wp.vec3],
+    is_valid: wp.array2d[wp.bool],
+) -> None:
+    """With `from_inside`, a ray that starts in a solid reads 0. Without a `stream`, each ray is traced by itself."""
+    threads_per_env = (ray_origins.shape[0] + quads_per_thread - 1) // quads_per_thread
+    slot, first = wp.tid() // threads_per_env, (wp.tid() % threads_per_env) * quads_per_thread
+    env, end = int(envs[slot]), wp.min(first + quads_per_thread, ray_origins.shape[0])
+    origins, directions, sensor, found = (
+        unchecked(ray_origins),
+        unchecked(ray_directions),
+        sensors[env],
+        quads_from(nearest[env], 0),
+    )
+    own_hits, waiting = Hits(nearest[env], hits.geoms, hits.faces), wp.int32(0)
+    for cleared in range(first, end):
+        found[cleared] = wp.vec4(far)
+    for index in range(geoms.shape[0]):
+        shape = placement_of(model, geoms[index], poses[env], sensor, tree, skin_slot + slot)
+        quad = wp.int32(first - 1)
+        while quad + 1 < end:
+            quad += 1
+            fars = wp.vec4(found[quad])
+            if not may_meet(shape.bounds, origins[quad], directions[quad], fars):
+                continue
+            starts = spread(shape.origin) + turned(shape.rotation, origins[quad])
+            aims = turned(shape.rotation, directions[quad])
+            if shape.root < 0:
+                found[quad] = wp.min(fars, _solid_distances(shape, starts, aims, near, from_inside))
+                continue
+            if shape.kind == HFIELD:
+                grid = model.grids[geoms[index]]
+                found[quad] = wp.min(
+                    fars, _field_distances(model.heights, grid, shape, starts, aims, near, fars, from_inside)
+                )
+                continue
+            enter, leave = box_span(shape.half, starts - spread(shape.centre), aims)
+            room = wp.min(leave, fars) - wp.max(enter, wp.vec4(near))
+            lane = wp.where(largest(room) >= 0.0, 0, LANES)
+            while lane < LANES:
+                if room[lane] >= 0.0:
+                    ray, at = (
+                        Ray(lane_of(starts, lane), shape.slack, lane_of(aims, lane), shape.backs),
+                        quad * LANES + lane,
+                    )
+                    is_in_box = from_inside and enter[lane] < 0.0
+                    if is_in_box or stream.rays.shape[0] == 0:
+                        t = _mesh_distance(model.meshes, shape.root, ray, near, fars[lane], is_in_box)
+                        nearest[env, at] = wp.min(nearest[env, at], t)
+                    else:
+                        add_ray(stream, waiting, ray, shape.root, 0, at)
+                        waiting += 1
+                    if waiting == WAVE:
+                        trace(model.meshes, stream, waiting, near, own_hits)
+                        waiting = wp.int32(0)
+                lane += 1
+    if waiting > 0:
+        trace(model.meshes, stream, waiting, near, own_hits)
+    to_arena, place = wp.quat_to_matrix(wp.transform_get_rotation(sensor)), spread(wp.transform_get_translation(sensor))
+    distances, positions, valid = distance[env], position[env], is_valid[env]
+    for own in range(first, end):
+        hit = if_less(found[own], wp.vec4(far), wp.vec4(1.0), wp.vec4())
+        lengths = wp.cw_mul(found[own], hit)
+        points = scaled(place + turned(to_arena, origins[own] + scaled(directions[own], lengths)), hit)
+        for part in range(LANES):
+            beam = own * LANES + part
+            if beam < distances.shape[0]:
+                distances[beam] = lengths[part]
+                positions[beam] = lane_of(points, part)
+                valid[beam] = hit[part] > 0.0
 
 
 class RangeFinder:
@@ -27,34 +202,45 @@ class RangeFinder:
         ignored_bodies: Collection[int],
         from_inside: bool,
         out: Mapping[str, Tensor],
+        mount: int = 0,
     ) -> None:
-        """`rays` are origins and unit directions. `out` has `distance`, `position` and `is_valid`, each (B, N, ...)."""
+        """`rays` are origins and unit directions. `out` has `distance`, `position` and `is_valid`, each (B, N, ...).
+
+        `mount` is the body that carries the sensor.
+        """
         self.renderer, device = renderer, renderer.device
         self._rays, quads = len(rays[0]), math.ceil(len(rays[0]) / LANES)
         padded = (np.pad(x, ((0, quads * LANES - self._rays), (0, 0)), "edge").reshape(quads, LANES, 3) for x in rays)
         origins, directions = (torch.tensor(x, dtype=torch.float32, device=device).mT.contiguous() for x in padded)
         self.directions = torch.tensor(rays[1], dtype=torch.float32, device=device)
-        seen = [index for index, body in enumerate(renderer.geom_bodies) if body not in ignored_bodies]
+        seen = [index for index, body in enumerate(renderer.model.geom_bodies) if body not in ignored_bodies]
         # On a CPU one thread takes a whole env, and places each geom once.
         self._threads_per_env = quads if renderer.is_per_pixel else 1
         arguments = {
-            "geometry": renderer.geometry,
+            "model": renderer.model.selection(),
             "geoms": torch.tensor(seen, dtype=torch.int32, device=device),
-            "origins": origins,
-            "directions": directions,
+            "tree": renderer.tree_of(mount),
+            "ray_origins": origins,
+            "ray_directions": directions,
             "near": limits[0],
             "far": min(limits[1], MISS / 2),
             "from_inside": from_inside,
             "quads_per_thread": quads // self._threads_per_env,
-            "nearest": origins.new_empty(len(out["distance"]), quads, LANES),
+            "nearest": origins.new_empty(len(out["distance"]), quads * LANES),
         }
-        self._launches = [Launcher(cast_rays, device, **arguments, **out) for _ in range(renderer.threads)]
+        self._launches = []
+        for worker in range(renderer.threads):
+            own = {"stream": Stream(), "hits": Hits(), "skin_slot": renderer.skin_slot(worker)}
+            if not renderer.is_per_pixel:
+                own |= {"stream": new_stream(device), "hits": with_room(Hits, device, quads * LANES)}
+            self._launches.append(Launcher(_cast_rays, device, **arguments, **own, **out))
 
     def cast(self, body_poses: Tensor, poses: Tensor, env_ids: Tensor) -> None:
         """Fill some envs' rows, from the arena-frame poses of the bodies (B, bodies, 7) and the sensor (B, 7)."""
         self.renderer.check_poses(body_poses, poses)
 
-        def take(worker: int, ids: Tensor) -> None:
-            self._launches[worker](len(ids) * self._threads_per_env, poses=body_poses, sensors=poses, envs=ids)
+        def take(worker: int, work: Tensor) -> None:
+            for ids in self.renderer.with_skins_posed(worker, work, body_poses):
+                self._launches[worker](len(ids) * self._threads_per_env, poses=body_poses, sensors=poses, envs=ids)
 
-        self.renderer.share_out(take, env_ids, len(env_ids) * self._rays / _RAYS_WORTH_A_THREAD)
+        self.renderer.share_out(take, env_ids, len(env_ids) * self._rays / _RAYS_WORTH_A_THREAD, evenly=True)

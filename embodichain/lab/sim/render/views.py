@@ -1,6 +1,6 @@
 """What a camera asks the renderer to draw."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -8,8 +8,10 @@ import torch
 import warp as wp
 from torch import Tensor
 
-from embodichain.lab.sim.render.distortion import PINHOLE, coefficients_of
-from embodichain.lab.sim.render.primitives import MISS
+from embodichain.lab.sim.render.lanes import MISS
+from embodichain.lab.sim.render.lens import PINHOLE, Coefficients, coefficients_of
+from embodichain.lab.sim.render.shading.textures import Atlas
+from embodichain.utils.kernels import struct_of
 
 IMAGE_LAYOUT = {
     "color": ((4,), torch.uint8),
@@ -18,8 +20,11 @@ IMAGE_LAYOUT = {
     "normal": ((3,), torch.float32),
     "position": ((3,), torch.float32),
     "disparity": ((), torch.float32),
+    "flow": ((2,), torch.float32),
 }
 """Each kind of image, with the shape and the dtype of a pixel."""
+
+Projection: Any = wp.types.matrix((2, 4), float)
 
 
 @dataclass
@@ -32,41 +37,72 @@ class Views:
     """(B, 7): the camera in the arena frame, in optical axes."""
     intrinsics: Tensor
     """(B, 4): fx, fy, cx, cy."""
-    paints: Tensor
-    light_changes: Tensor
-    """As `Appearance` has these two."""
     near: float
     far: float
     shadows: bool = False
     antialias: bool = False
+    sites: bool = False
+    tendons: bool = False
+    mount: int = 0
+    """The body that carries the camera."""
     lens_model: int = PINHOLE
     coefficients: tuple[float, ...] = ()
     other_eyes: Tensor | None = None
     """For disparity, (B, 2, 4): it takes a point (x, y, z, 1) of this camera to (u * depth, depth) in the other eye."""
+    earlier_body_poses: Tensor | None = None
+    earlier_poses: Tensor | None = None
+    """For flow, `body_poses` and `poses` of a control step ago."""
+    paints: Tensor | None = None
+    light_changes: Tensor | None = None
+    textures: Tensor | None = None
+    backgrounds: Tensor | None = None
+    texture_pool: Any = None
+    """As `Appearance.for_drawing` gives these five."""
 
     def with_tensors(self, change: Callable[[Tensor], Tensor]) -> "Views":
         """A copy in which each tensor has been through `change`."""
         changed: Any = {name: change(x) for name, x in vars(self).items() if isinstance(x, Tensor)}
         return replace(self, **changed)
 
-    def distortion(self) -> dict[str, Any]:
-        """The fields of a kernel's lens that say how it bends rays."""
-        return {"model": self.lens_model, "coefficients": coefficients_of(self.lens_model, tuple(self.coefficients))}
 
-    def placing(self) -> dict[str, Any]:
-        """The kernels' arguments that place the scene."""
-        return {
-            "poses": self.body_poses,
-            "cameras": self.poses,
-            "paints": self.paints,
-            "light_changes": self.light_changes,
-        }
+@wp.struct
+class Job:
+    """`Views` for a kernel, with the images (B, H, W) to fill. An array is empty if it is not wanted."""
 
-    def drawing(self) -> dict[str, Any]:
-        """The kernels' arguments that say what to draw."""
-        return {
-            "other_eyes": self.poses.new_empty(0, 2, 4) if self.other_eyes is None else self.other_eyes,
-            "clip": wp.vec2(self.near, min(self.far, MISS / 2)),  # Or a miss would count as a hit.
-            "shadows": self.shadows,
-            "antialias": self.antialias,
-        }
+    body_poses: wp.array2d[wp.transform]
+    poses: wp.array[wp.transform]
+    intrinsics: wp.array[wp.vec4]
+    other_eyes: wp.array[Projection]
+    earlier_body_poses: wp.array2d[wp.transform]
+    earlier_poses: wp.array[wp.transform]
+    paints: wp.array2d[wp.vec4]
+    light_changes: wp.array2d[wp.mat33]
+    textures: wp.array2d[wp.vec4]
+    backgrounds: wp.array[int]
+    texture_pool: Atlas
+    lens_model: int
+    coefficients: Coefficients
+    near: float
+    far: float
+    tree: int  # The top-level body of the mount.
+    width: int
+    height: int
+    shadows: wp.bool
+    antialias: wp.bool
+    color: wp.array3d[int]  # A pixel's four bytes, red first.
+    depth: wp.array3d[float]
+    mask: wp.array3d[int]
+    normal: wp.array3d[wp.vec3]
+    position: wp.array3d[wp.vec3]
+    disparity: wp.array3d[float]
+    flow: wp.array3d[wp.vec2]
+
+
+def job_of(views: Views, tree: int, images: Mapping[str, Tensor]) -> Any:
+    """The `Job` that fills `images`."""
+    fields = {name: x for name, x in vars(views).items() if name in Job.vars and x is not None}  # type: ignore[attr-defined]
+    fields |= {key: x.view(torch.int32)[..., 0] if key == "color" else x for key, x in images.items()}
+    fields["height"], fields["width"] = next(iter(images.values())).shape[1:3]
+    fields["coefficients"] = coefficients_of(views.lens_model, tuple(views.coefficients))
+    fields["far"] = min(views.far, MISS / 2)  # Or a miss would count as a hit.
+    return struct_of(Job, tree=tree, **fields)

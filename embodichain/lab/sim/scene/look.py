@@ -28,7 +28,7 @@ def complete_look(spec: mujoco.MjSpec, parts: list[Part]) -> None:
     if authored := [part.model.vis.headlight for part in parts if part.spec.authored.visual_headlight]:
         for name in ("active", "ambient", "diffuse", "specular"):
             setattr(spec.visual.headlight, name, getattr(authored[0], name))
-    else:
+    elif not any(part.model.nlight and part.model.ngeom for part in parts):  # A file with lights looks as it was made.
         spec.visual.headlight.ambient = (0.2, 0.2, 0.2)
     if not spec.lights:
         sun = spec.worldbody.add_light(name="sun", type=mjtLightType.mjLIGHT_DIRECTIONAL, pos=(0, 0, 5))

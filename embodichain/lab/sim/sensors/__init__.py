@@ -2,7 +2,15 @@
 
 from embodichain.lab.sim.sensors.base import BaseSensor, SensorCfg, register_sensor
 from embodichain.lab.sim.sensors.camera.camera import Camera
-from embodichain.lab.sim.sensors.camera.cfg import CameraCfg, DistortionCfg, StereoCameraCfg, StereoDepthCfg, ViewFlags
+from embodichain.lab.sim.sensors.camera.cfg import (
+    CameraCfg,
+    ColorModelCfg,
+    DistortionCfg,
+    StereoCameraCfg,
+    StereoDepthCfg,
+    ViewFlags,
+)
+from embodichain.lab.sim.sensors.camera.point_cloud import PointCloud, PointCloudCfg
 from embodichain.lab.sim.sensors.camera.stereo import StereoCamera
 from embodichain.lab.sim.sensors.contact.actors import ContactActorInfo
 from embodichain.lab.sim.sensors.contact.cfg import ArticulationContactFilterCfg, ContactSensorCfg
@@ -21,6 +29,7 @@ __all__ = [
     "BaseSensor",
     "Camera",
     "CameraCfg",
+    "ColorModelCfg",
     "ContactActorInfo",
     "ContactHistory",
     "ContactQueryCapabilities",
@@ -41,6 +50,8 @@ __all__ = [
     "MountedSensorCfg",
     "NoiseCfg",
     "OffsetCfg",
+    "PointCloud",
+    "PointCloudCfg",
     "SensorCfg",
     "StereoCamera",
     "StereoCameraCfg",

@@ -1,4 +1,4 @@
-"""The height scan and the lidar: fixed sets of rays on the cameras' ray caster."""
+"""The height scan and the lidar: fixed sets of rays into the scene that cameras see."""
 
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -7,13 +7,14 @@ from pydantic import Field
 from tensordict import TensorDict
 from torch import Tensor
 
+from embodichain.lab.sim.physics.staleness import Staleness
 from embodichain.lab.sim.render import RangeFinder, check_drawable
 from embodichain.lab.sim.sensors.base import register_sensor
 from embodichain.lab.sim.sensors.mounted import MountedSensor, MountedSensorCfg
 from embodichain.utils import ConfigError, configclass
 from embodichain.utils.field_types import Count, NonNegative, Positive, Range
 from embodichain.utils.memory import check_fits
-from embodichain.utils.tensors import all_ids
+from embodichain.utils.tensors import known_ids
 
 if TYPE_CHECKING:
     from embodichain.lab.sim.manager import SimulationManager
@@ -121,30 +122,31 @@ class RangeSensor(MountedSensor):
         for part in owner.world.scene.parts:
             check_drawable(part.model)
         self._out = self._allocate(distance=(rays,), position=(rays, 3), is_valid=(rays,))
-        self._everyone = all_ids(self.num_instances, self.device)
+        self._stale = Staleness(self.num_instances)
         self._finder: RangeFinder | None = None
 
     def check_asset(self, model: Any) -> None:
         check_drawable(model)
 
     def update(self, env_ids: Tensor | None = None, **kwargs: Any) -> None:
-        """Cast the rays of some envs, or of all."""
+        """Cast the rays of those of `env_ids`, or of all envs, that have changed since they were last cast."""
         if self._finder is None or self._finder.renderer is not self.sim.renderer:
-            parent = self._mount.parent if self.cfg.ignore_parent else None
-            ignored = set(parent.asset.body_ids.values()) if parent else ()
-            limits = getattr(self.cfg, "min_range", 0.0), self.cfg.max_range
+            parent, limits = self._mount.parent, (getattr(self.cfg, "min_range", 0.0), self.cfg.max_range)
+            ignored = set(parent.asset.body_ids.values()) if parent and self.cfg.ignore_parent else ()
+            mount = parent.asset.body_ids[parent.asset.root_name] if parent else 0
             self._finder = RangeFinder(
-                self.sim.renderer, self.cfg.rays(), limits, ignored, self._reads_inside, self._out
+                self.sim.renderer, self.cfg.rays(), limits, ignored, self._reads_inside, self._out, mount
             )
-        self._finder.cast(
-            self.sim.world.backend.frames()[0], self.get_arena_pose(), self._everyone if env_ids is None else env_ids
-        )
+        world = self.sim.world
+        if len(ids := self._stale.find(world, env_ids)):
+            self._finder.cast(world.frames()[0], self.get_arena_pose(), known_ids(ids, self.num_instances, self.device))
+            self._stale.clear(world, ids)
 
     def finish_flawed(self, flawed: TensorDict, clean: TensorDict, env_ids: Tensor) -> None:
         """A point moves along its ray with the error of its distance."""
         if "distance" in self.cfg.noise:
             pose = self.get_arena_pose(to_matrix=True)[env_ids]
-            directions = self._finder.directions @ pose[:, :3, :3].mT  # type: ignore[union-attr]
+            directions = (self._finder.directions[:, None] * pose[:, None, :3, :3]).sum(-1)  # type: ignore[union-attr]
             flawed["distance"].clamp_(min=0)
             flawed["position"].addcmul_(directions, (flawed["distance"] - clean["distance"])[..., None])
         flawed["position"].mul_(flawed["is_valid"][..., None])

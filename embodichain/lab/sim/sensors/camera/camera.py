@@ -10,16 +10,19 @@ import torch
 from tensordict import TensorDict
 from torch import Tensor
 
+from embodichain.lab.sim.physics.staleness import Staleness
 from embodichain.lab.sim.render import IMAGE_LAYOUT, Views, check_drawable
-from embodichain.lab.sim.render.distortion import LENS_MODELS
+from embodichain.lab.sim.render.lens import LENS_MODELS
 from embodichain.lab.sim.sensors.attachment import resolve_parent_nodes
 from embodichain.lab.sim.sensors.base import BaseSensor, register_sensor
 from embodichain.lab.sim.sensors.camera.calibration import checked_intrinsics, intrinsic_matrices
 from embodichain.lab.sim.sensors.camera.cfg import CameraCfg
+from embodichain.lab.sim.sensors.camera.color_model import ColorModel
+from embodichain.lab.sim.sensors.camera.file_camera import FileMount
 from embodichain.lab.sim.sensors.mount import Mount
 from embodichain.utils.memory import check_fits, large_zeros
 from embodichain.utils.rotations import as_pose_vectors, look_at_pose, pose_to_matrix, swap_camera_axes
-from embodichain.utils.tensors import Ids, Index, as_tensor, checked_values, count, host_rows, refuse_unless
+from embodichain.utils.tensors import Ids, Index, as_tensor, checked_values, count, fill, refuse_unless
 
 if TYPE_CHECKING:
     from embodichain.lab.sim.manager import SimulationManager
@@ -34,7 +37,8 @@ class Camera(BaseSensor):
 
     Its data has the enabled ones of: `color` (B, H, W, 4) uint8; `depth` (B, H, W), in metres along the
     optical axis; `mask` (B, H, W) int32, as in `sim.mask_labels`; `normal` and `position` (B, H, W, 3),
-    in the arena frame. Where a pixel sees nothing, `color` is the sky and the others are 0.
+    in the arena frame; `flow` (B, H, W, 2), in pixels. Where a pixel sees nothing, `color` is the sky and the others
+    are 0.
 
     Poses are in OpenGL axes: the camera looks along -Z, with +Y up.
     """
@@ -52,18 +56,18 @@ class Camera(BaseSensor):
         for part in owner.world.scene.parts:
             check_drawable(part.model)
         with torch.inference_mode(False):
-            self._initial_pose = self.cfg.initial_pose().to(self.device)
-            self._mount = Mount(
-                owner, self._initial_pose, "fully" if self.cfg.extrinsics.turns_with_parent else "never"
-            )
+            self._mount = self._new_mount()
+            self._initial_pose = self._mount.local[0].clone()
             offsets, lenses = zip(*self._eyes(), strict=True)
             self._eye_offsets = [swap_camera_axes(offset)[None].to(self.device) for offset in offsets]
             self._default_intrinsics = self._initial_pose.new_tensor(lenses)
             self._intrinsics = self._default_intrinsics[:, None].repeat(1, self.num_instances, 1)
-            self._is_stale = np.ones(self.num_instances, bool)
+            colors = self.cfg.color_model
+            self._color_model = ColorModel(colors, owner.num_envs, self.device) if colors else None
+        self._stale = Staleness(self.num_instances)
         self._group_id = next(_GROUP_IDS)
         self._images: dict[str, Tensor] = {}
-        self._drawn: tuple[object, int] = None, -1
+        self._earlier: dict[str, Tensor] = {}
         owner.hold_sensor(self)
 
     @property
@@ -85,6 +89,21 @@ class Camera(BaseSensor):
     def default_intrinsics(self) -> Tensor:
         """The configured (fx, fy, cx, cy) of each eye, (eyes, 4)."""
         return self._default_intrinsics.clone()
+
+    @property
+    def requires_substep_update(self) -> bool:
+        return self.cfg.enable_flow
+
+    @property
+    def sampling_key(self) -> str:
+        return "flow"  # It needs only the start of a control step.
+
+    def begin_control_step(self) -> None:
+        if self.cfg.enable_flow:
+            earlier = self._earlier_state()
+            earlier["bodies"].copy_(self.sim.world.frames()[0][:, : earlier["bodies"].shape[1]])
+            earlier["eyes"].copy_(torch.stack([self._pose_at(offset) for offset in self._eye_offsets], 1))
+            earlier["is_set"].fill_(True)
 
     def on_added(self) -> None:
         if (parent := self.cfg.extrinsics.parent) is not None:
@@ -153,26 +172,31 @@ class Camera(BaseSensor):
         revision, world = self._checked_revision(), self.sim.world
         if not self._images:
             self._allocate()
-        scene, drawn_revision = self._drawn
-        self._is_stale |= world.changed_at > (drawn_revision if scene is world.scene else -1)
-        self._drawn = world.scene, world.revision
-        ids = self._is_stale.nonzero()[0] if env_ids is None else host_rows(env_ids)[self._is_stale[host_rows(env_ids)]]
+        ids = self._stale.find(world, env_ids)
         for eye, own in enumerate(self._views() if len(ids) else ()):
             images = {key.removesuffix("_right"): x for key, x in self._images.items() if key.endswith("_right") == eye}
             self.sim.renderer.draw(own, ids, images)
-        self._is_stale[ids] = False
+        self._stale.clear(world, ids)
         self._updated_at = revision if env_ids is None else None
 
     def misses(self, key: str, data: TensorDict) -> Tensor:
         pixels = data[key].reshape(*data[key].shape[:3], -1)
+        if key.startswith("flow"):  # A point at rest has a flow of 0 too.
+            return torch.zeros_like(pixels[..., 0], dtype=torch.bool)
         return torch.zeros_like(pixels[..., 0], dtype=torch.bool) if key.startswith("color") else (pixels == 0).all(3)
+
+    def start_flawed(self, flawed: TensorDict, clean: TensorDict, env_ids: Tensor) -> None:
+        if self._color_model is not None and self.flaws is not None:
+            images = [flawed[key] for key in ("color", "color_right") if key in flawed]
+            self._color_model.apply(images, self.flaws.state_tensors()["stream"], env_ids)
 
     def finish_flawed(self, flawed: TensorDict, clean: TensorDict, env_ids: Tensor) -> None:
         for key in self.cfg.noise.keys() & {"depth", "depth_right"}:
             flawed[key].clamp_(min=0)
 
     def state_tensors(self) -> dict[str, Any]:
-        return {"pose": self._mount.local, "intrinsics": self._intrinsics.transpose(0, 1)}
+        earlier = {"earlier": self._earlier_state()} if self.cfg.enable_flow else {}
+        return {"pose": self._mount.local, "intrinsics": self._intrinsics.transpose(0, 1), **earlier}
 
     def kept_data(self) -> dict[str, Tensor]:
         return {}
@@ -194,29 +218,52 @@ class Camera(BaseSensor):
         envs = self._envs(env_ids)
         self._touch(envs)
         self._mount.local[envs] = self._initial_pose
+        if self._earlier:
+            fill(self._earlier["is_set"], envs)
         self._forget(envs)
 
     def _copied(self, data: TensorDict) -> TensorDict:
         images = self.sim.renderer.copies([image.contiguous() for image in data.values()])
         return TensorDict(dict(zip(data.keys(), images, strict=True)), data.batch_size, data.device)
 
+    def _new_mount(self) -> Mount:
+        cfg = self.cfg
+        if cfg.from_file is None:
+            return Mount(self.sim, cfg.initial_pose(), "fully" if cfg.extrinsics.turns_with_parent else "never")
+        mount = FileMount(self.sim, cfg.from_file)
+        cfg.intrinsics = cfg.intrinsics or mount.intrinsics(cfg.width, cfg.height)
+        return mount
+
+    def _earlier_state(self) -> dict[str, Tensor]:
+        """For flow, the poses at the start of the last control step. They are forgotten when the scene grows."""
+        size, bodies = self.num_instances, self.sim.world.scene.total("nbody") + 1
+        if not self._earlier or self._earlier["bodies"].shape[1] != bodies:
+            with torch.inference_mode(False):
+                self._earlier = {
+                    "bodies": self._initial_pose.new_zeros(size, bodies, 7),
+                    "eyes": self._initial_pose.new_zeros(size, len(self._eye_offsets), 7),
+                    "is_set": self._initial_pose.new_zeros(size, 1, 1, dtype=torch.bool),
+                }
+        return self._earlier
+
     def _eyes(self) -> list[tuple[Tensor, tuple[float, ...]]]:
         """Each eye's pose (7,) from the camera, in OpenGL axes, and its configured intrinsics."""
         return [(torch.tensor([0, 0, 0, 0, 0, 0, 1], dtype=torch.float32), self.cfg.get_intrinsics())]
 
     def _views(self) -> list[Views]:
-        cfg, poses = self.cfg, [self._pose_at(offset) for offset in self._eye_offsets]
-        bodies, options = self.sim.world.backend.frames()[0], (cfg.enable_shadows, cfg.enable_antialiasing)
-        looks = self.sim.appearance.paints, self.sim.appearance.light_changes()
-        views = [
-            Views(bodies, pose, self._intrinsics[eye], *looks, cfg.near, cfg.far, *options)
-            for eye, pose in enumerate(poses)
-        ]
-        for own, lens in zip(
-            views, (cfg.distortion, getattr(cfg, "distortion_right", None) or cfg.distortion), strict=False
-        ):
-            if lens is not None:
+        cfg, bodies, parent = self.cfg, self.sim.world.frames()[0], self._mount.parent
+        mount = parent.asset.body_ids[parent.asset.root_name] if parent else getattr(self._mount, "body", 0)
+        options = cfg.near, cfg.far, cfg.enable_shadows, cfg.enable_antialiasing, cfg.enable_sites, cfg.enable_tendons
+        looks, views = self.sim.appearance.for_drawing(), []
+        for eye, offset in enumerate(self._eye_offsets):
+            views.append(own := Views(bodies, self._pose_at(offset), self._intrinsics[eye], *options, mount, **looks))
+            if lens := (eye and getattr(cfg, "distortion_right", None)) or cfg.distortion:
                 own.lens_model, own.coefficients = LENS_MODELS[lens.model], tuple(lens.coefficients)
+            if cfg.enable_flow:
+                earlier = self._earlier_state()
+                is_set, total = earlier["is_set"], earlier["bodies"].shape[1]
+                own.earlier_body_poses = earlier["bodies"].where(is_set, bodies[:, :total])
+                own.earlier_poses = earlier["eyes"][:, eye].where(is_set[:, 0], own.poses)
         return views
 
     def _pose_at(self, offset: Tensor | None) -> Tensor:
@@ -240,7 +287,7 @@ class Camera(BaseSensor):
 
     def _touch(self, envs: Index) -> None:
         self._checked_revision()
-        self._is_stale[host_rows(envs)] = True
+        self._stale.mark(envs)
         self._updated_at = None
         if self.flaws is not None:
             self.sim.world.revision += 1  # Flaws learn of a change from this alone.

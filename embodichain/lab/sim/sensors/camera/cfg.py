@@ -1,10 +1,12 @@
 """Configs of cameras. OpenGL axes look along -Z with +Y up; optical axes look along +Z with +Y down."""
 
 import enum
-from typing import Any, ClassVar, Literal, Self
+from collections.abc import Callable
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 import torch
+from pydantic import AfterValidator
 from torch import Tensor
 
 from embodichain.lab.sim.scene.part import configured_pose
@@ -12,10 +14,19 @@ from embodichain.lab.sim.sensors.base import SensorCfg
 from embodichain.lab.sim.sensors.camera.calibration import read_camera_info
 from embodichain.utils import MISSING, Config, ConfigError, configclass
 from embodichain.utils.config_files import errors_of
-from embodichain.utils.field_types import Count, FilePath, NonNegative, Positive, Vec3
+from embodichain.utils.field_types import Count, FilePath, NonNegative, NonNegativeRange, Positive, Range, Vec3
 from embodichain.utils.rotations import look_at_pose, pose_to_matrix, swap_camera_axes
 
 Intrinsics = tuple[Positive, Positive, float, float]
+
+
+def _within(most: float) -> Callable[[tuple[float, float]], tuple[float, float]]:
+    def check(bounds: tuple[float, float]) -> tuple[float, float]:
+        if max(map(abs, bounds)) > most:
+            raise ValueError(f"it must be within {most} of 0")
+        return bounds
+
+    return check
 
 
 class ViewFlags(enum.Flag):
@@ -26,6 +37,7 @@ class ViewFlags(enum.Flag):
     MASK = enum.auto()
     NORMAL = enum.auto()
     POSITION = enum.auto()
+    FLOW = enum.auto()
 
 
 @configclass
@@ -54,6 +66,18 @@ class StereoDepthCfg(Config):
     disparity_std: NonNegative = 0.1
     """Pixels."""
     disparity_quantum: NonNegative = 0.0
+
+
+@configclass(kw_only=True)
+class ColorModelCfg(Config):
+    """What a real camera does to colours. Each is a range, from which each env draws a value at each reset."""
+
+    exposure: Annotated[Range, AfterValidator(_within(16))] = (0.0, 0.0)
+    """Stops: 1 doubles the light."""
+    white_balance: Annotated[Range, AfterValidator(_within(16))] = (0.0, 0.0)
+    """Stops that red gains and blue loses, so that a positive value is warm."""
+    blur: Annotated[NonNegativeRange, AfterValidator(_within(32))] = (0.0, 0.0)
+    """The standard deviation of a Gaussian blur, in pixels."""
 
 
 @configclass(kw_only=True)
@@ -87,12 +111,20 @@ class CameraCfg(SensorCfg):
     camera_info: FilePath | None = None
     """A ROS calibration file. It is read at once, into whichever of the size, `intrinsics` and `distortion` are not
     given beside it."""
+    from_file: str | None = None
+    """A `<camera>` of an MJCF file, as "uid/name", which gives the mount, the tracking mode and the lens."""
     extrinsics: ExtrinsicsCfg = ExtrinsicsCfg()
     enable_color: bool = True
     enable_depth: bool = True
     enable_mask: bool = True
     enable_normal: bool = False
     enable_position: bool = False
+    enable_flow: bool = False
+    """How far, in pixels along u and v, the point that each pixel sees has moved during the last control step."""
+    enable_sites: bool = False
+    enable_tendons: bool = False
+    """These two draw the sites and the spatial tendons of groups 0 to 2, in every image."""
+    color_model: ColorModelCfg | None = None
     enable_shadows: bool = False
     enable_antialiasing: bool = False
     """Five rays for each pixel's colour. No other image is ever blended."""
@@ -108,6 +140,11 @@ class CameraCfg(SensorCfg):
             raise ConfigError(f"near must be less than far, got {self.near} and {self.far}")
         if not self.get_data_types():
             raise ConfigError("a camera needs at least one image enabled")
+        if self.color_model and not self.enable_color:
+            raise ConfigError("it needs enable_color", "color_model")
+        is_placed = any((*self.init_pos, *self.init_rot)) or self.init_local_pose is not None
+        if self.from_file is not None and (is_placed or self.extrinsics != self.ExtrinsicsCfg()):
+            raise ConfigError("the file places this camera: leave out extrinsics, init_pos and init_rot", "from_file")
         self.initial_pose()
 
     def replace(self, **kwargs: Any) -> Self:
@@ -123,6 +160,10 @@ class CameraCfg(SensorCfg):
     @property
     def is_observed(self) -> bool:
         return self.visualization_role == "sensor"
+
+    @property
+    def has_flaws(self) -> bool:
+        return super().has_flaws or self.color_model is not None
 
     def get_view_attrib(self) -> ViewFlags:
         """The enabled images, as flags."""

@@ -98,6 +98,7 @@ class StereoCamera(Camera):
         return self._opencv_calibration(0), self._opencv_calibration(1)
 
     def start_flawed(self, flawed: TensorDict, clean: TensorDict, env_ids: Tensor) -> None:
+        super().start_flawed(flawed, clean, env_ids)
         if (model := self.cfg.depth_model) is None or self.flaws is None:
             return
         left, shifts = clean["depth"][..., 0], torch.zeros_like(clean["depth"])
@@ -118,11 +119,10 @@ class StereoCamera(Camera):
             flawed["disparity"].add_(shifts).mul_(flawed["depth"] > 0)
 
     def _eyes(self) -> list[tuple[Tensor, tuple[float, ...]]]:
-        left, lens = torch.eye(4, dtype=torch.float32), self.cfg.get_intrinsics()
-        left[:3, 3] = -self.cfg.left_to_right[:3, 3] / 2
-        right = left @ self.cfg.left_to_right
-        optical = torch.diag(left.new_tensor([1, -1, -1, 1]))
-        into_right = optical @ self.cfg.right_to_left @ optical
+        apart, lens = self.cfg.left_to_right.double(), self.cfg.get_intrinsics()  # Autocast leaves float64 alone.
+        left, optical = torch.eye(4, dtype=torch.float64), torch.diag(apart.new_tensor([1, -1, -1, 1]))
+        left[:3, 3] = -apart[:3, 3] / 2
+        left, right, into_right = (x.float() for x in (left, left @ apart, optical @ apart.inverse() @ optical))
         self._into_right_eye = into_right[:3].to(self.device)
         self._into_right_pose = wp.transform(*as_pose_vectors(into_right).tolist())
         return [(as_pose_vectors(left), lens), (as_pose_vectors(right), self.cfg.intrinsics_right or lens)]

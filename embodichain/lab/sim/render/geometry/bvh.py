@@ -3,9 +3,6 @@
 Nodes and leaves keep their four entries side by side, so that each test compiles to vector instructions.
 """
 
-from collections.abc import Iterator
-from concurrent.futures import Executor
-
 import numpy as np
 import warp as wp
 
@@ -14,11 +11,11 @@ from embodichain.utils.kernels import record_dtype
 
 wp.set_module_options({"enable_backward": False})
 
-STACK_SIZE = 256
+STACK_SIZE = 90
 """Enough for any traversal: a level adds at most three entries, and deep levels split by count."""
 
 _BINS = 16
-_SPLIT_BY_COUNT_BELOW_DEPTH = 48
+_SPLIT_BY_COUNT_BELOW_DEPTH = 16
 _HUGE = 1e30
 
 
@@ -29,16 +26,17 @@ class Node:
     centre: Vectors
     half: Vectors
     child: wp.vec4i
-    padding: wp.vec4i  # To two cache lines.
+    triangles: wp.vec4  # How many are in each box.
 
 
 @wp.struct
 class Leaf:
-    """The corners of four triangles, a row per axis."""
+    """Four triangles, each as a corner and the edges from it to the next two. An unused one has edges of zero."""
 
-    a: Vectors
-    b: Vectors
-    c: Vectors
+    corner: Vectors
+    first: Vectors
+    second: Vectors
+    size: wp.vec4  # The longest edge. It is negative for a face of a closed solid, whose back cannot be seen.
 
 
 @wp.struct
@@ -126,7 +124,7 @@ def _split(
 
 
 @wp.kernel
-def _build(
+def build_kernel(
     boxes: wp.array[_Box],
     order: wp.array[int],
     bins: wp.array[_Box],
@@ -147,6 +145,7 @@ def _build(
             for part in range(new):
                 size = ends[part] - firsts[part]
                 cost = _cost(_bounds(boxes, firsts[part], ends[part]), size)
+                cost = wp.where(task[3] < _SPLIT_BY_COUNT_BELOW_DEPTH, cost, float(size))
                 if size > LANES and cost > largest:
                     chosen, largest = part, cost
             if chosen >= 0:
@@ -164,6 +163,7 @@ def _build(
             for axis in range(3):
                 node.centre[axis, part] = wp.where(end > first, (box.high[axis] + box.low[axis]) * 0.5, 0.0)
                 node.half[axis, part] = wp.where(end > first, (box.high[axis] - box.low[axis]) * 0.5 + margin, -1e9)
+            node.triangles[part] = float(end - first)
             if end - first > LANES:
                 node.child[part] = node_count
                 pending[waiting] = wp.vec4i(node_count, first, end, task[3] + 1)
@@ -172,24 +172,15 @@ def _build(
             elif end > first:
                 node.child[part] = -1 - leaf_count
                 for lane in range(LANES):
-                    leaves[leaf_count, lane] = order[wp.min(first + lane, end - 1)]
+                    leaves[leaf_count, lane] = wp.where(first + lane < end, order[wp.min(first + lane, end - 1)], -1)
                 leaf_count += 1
         nodes[task[0]] = node
     totals[0] = node_count
     totals[1] = leaf_count
 
 
-def build(meshes: list[np.ndarray], pool: Executor) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """For each mesh's triangles (T, 3, 3): the `Node` records, root first, and each leaf's triangles (leaves, 4).
-
-    A leaf with fewer triangles repeats its last one.
-    """
-    if meshes:
-        wp.Launch(_build, wp.get_device("cpu"))  # Or each thread would compile and load the kernel at once.
-    return pool.map(_hierarchy, meshes)
-
-
-def _hierarchy(corners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def build(corners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For triangles (T, 3, 3): the `Node` records, root first, and each leaf's triangles (leaves, 4), -1 for none."""
     count = len(corners)
     boxes = np.stack([corners.min(1), corners.max(1)], 1).astype(np.float32).reshape(count, 6)
     nodes = np.empty(count, record_dtype(Node))
@@ -205,5 +196,5 @@ def _hierarchy(corners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         leaves,
         totals,
     ]
-    wp.launch(_build, 1, arguments, device="cpu")
+    wp.launch(build_kernel, 1, arguments, device="cpu")
     return nodes[: totals[0]].copy(), leaves[: totals[1]].copy()

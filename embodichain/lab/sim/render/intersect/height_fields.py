@@ -2,9 +2,8 @@
 
 import warp as wp
 
-from embodichain.lab.sim.render.geometry import BLOCK, Grid
-from embodichain.lab.sim.render.lanes import NOT_NEGATIVE, reciprocals
-from embodichain.lab.sim.render.primitives import MISS
+from embodichain.lab.sim.render.geometry.shapes import BLOCK, Grid
+from embodichain.lab.sim.render.lanes import MISS, NOT_NEGATIVE, reciprocals
 
 wp.set_module_options({"enable_backward": False})
 
@@ -33,18 +32,18 @@ def _next_line(place: float, inverse: float) -> float:
 
 
 @wp.func
-def walk(heights: wp.array[float], grid: Grid, start: wp.vec3, way: wp.vec3, length: float) -> float:
-    """The first t within `length` at which `start + t * way` passes into the surface from above, or MISS."""
-    inverse = reciprocals(wp.vec4(way[0], way[1], way[0] - way[1], way[2]))
+def walk(heights: wp.array[float], grid: Grid, start: wp.vec3, direction: wp.vec3, length: float) -> float:
+    """The first t within `length` at which `start + t * direction` passes into the surface from above, or MISS."""
+    inverse = reciprocals(wp.vec4(direction[0], direction[1], direction[0] - direction[1], direction[2]))
     t = wp.float32(0.0)
     while t < length:
-        point = start + way * t
+        point = start + direction * t
         cell = _cell_of(grid, point)
         across, along = cell[0] // BLOCK, cell[1] // BLOCK
-        room = point[2] - heights[(grid.first_roof + along * grid.blocks + across) & NOT_NEGATIVE]
-        if room > 1e-3:  # On to the block's roof, or to half a cell past its side, which the roof still covers.
+        room = point[2] - heights[(grid.first_maximum + along * grid.blocks + across) & NOT_NEGATIVE]
+        if room > 1e-3:  # Down to the block's maximum, or on to half a cell past its side, which that covers too.
             middle = wp.vec2(float(across) + 0.5, float(along) + 0.5) * float(BLOCK)
-            step = wp.where(way[2] < 0.0, (5e-4 - room) * inverse[3], MISS)
+            step = wp.where(direction[2] < 0.0, (5e-4 - room) * inverse[3], MISS)
             for axis in range(2):
                 side = (middle[axis] - point[axis]) * inverse[axis] + (0.5 * float(BLOCK + 1)) * wp.abs(inverse[axis])
                 step = wp.min(step, side)
@@ -53,7 +52,7 @@ def walk(heights: wp.array[float], grid: Grid, start: wp.vec3, way: wp.vec3, len
             step = wp.min(_next_line(point[0], inverse[0]), _next_line(point[1], inverse[1]))
             step = wp.min(step, _next_line(point[0] - point[1], inverse[2]))
             end = wp.min(t + wp.max(step, 1e-6 * t), length)
-            before, after = clearance(heights, grid, point), clearance(heights, grid, start + way * end)
+            before, after = clearance(heights, grid, point), clearance(heights, grid, start + direction * end)
             if before > 0.0 and after <= 0.0:
                 return t + (end - t) * before / (before - after)
             t = end

@@ -6,21 +6,21 @@ a solid counts, so a ray that starts inside one leaves it unseen.
 
 import warp as wp
 
-from embodichain.lab.sim.render.geometry import BOX, CAPSULE, CYLINDER, ELLIPSOID, PLANE, SPHERE
+from embodichain.lab.sim.render.geometry.shapes import BOX, CAPSULE, CYLINDER, ELLIPSOID, PLANE, SPHERE
 from embodichain.lab.sim.render.lanes import (
+    MISS,
     Vectors,
     dots,
     if_less,
     normalized,
     reciprocals,
     scaled,
+    signs,
     spread,
     square_roots,
 )
 
 wp.set_module_options({"enable_backward": False})
-
-MISS = 1e30
 
 
 @wp.func
@@ -57,11 +57,6 @@ def _flat(vectors: Vectors) -> Vectors:
 
 
 @wp.func
-def _signs(values: wp.vec4) -> wp.vec4:
-    return if_less(values, wp.vec4(), wp.vec4(-1.0), wp.vec4(1.0))
-
-
-@wp.func
 def primitive_distances(kind: int, size: wp.vec3, origins: Vectors, directions: Vectors) -> wp.vec4:
     """The t at which each ray enters a primitive, or MISS. It is negative if that lies behind the origin."""
     if kind == PLANE:
@@ -83,7 +78,7 @@ def primitive_distances(kind: int, size: wp.vec3, origins: Vectors, directions: 
         return if_less(wp.min(leave, last), enter, wp.vec4(MISS), enter)
     # A ray that meets the endless tube beyond an end of the capsule can only enter by that end's ball.
     height = origins[2] + wp.cw_mul(enter, directions[2])
-    from_end = wp.matrix_from_rows(origins[0], origins[1], origins[2] - _signs(height) * size[1])
+    from_end = wp.matrix_from_rows(origins[0], origins[1], origins[2] - signs(height) * size[1])
     on_end, leave = _ball_span(size[0], from_end, directions)
     return if_less(wp.abs(height), wp.vec4(size[1]), enter, on_end)
 
@@ -103,7 +98,7 @@ def primitive_normals(kind: int, size: wp.vec3, points: Vectors) -> Vectors:
         on_x = if_less(wp.max(y, z), x, wp.vec4(1.0), zero)
         on_y = if_less(z, y, wp.vec4(1.0) - on_x, zero)
         faces = wp.matrix_from_rows(on_x, on_y, wp.vec4(1.0) - on_x - on_y)
-        return wp.cw_mul(faces, wp.matrix_from_rows(_signs(points[0]), _signs(points[1]), _signs(points[2])))
+        return wp.cw_mul(faces, wp.matrix_from_rows(signs(points[0]), signs(points[1]), signs(points[2])))
     if kind == CAPSULE:
         height = points[2] - wp.min(wp.max(points[2], wp.vec4(-size[1])), wp.vec4(size[1]))
         return normalized(wp.matrix_from_rows(points[0], points[1], height))

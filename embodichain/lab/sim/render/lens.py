@@ -1,4 +1,4 @@
-"""From a distorted image's point to its ray, in OpenCV's two lens models. Points are (u - cx) / fx, (v - cy) / fy."""
+"""OpenCV's two lens models. A point of the image is (u - cx) / fx, (v - cy) / fy."""
 
 from functools import lru_cache
 from typing import Any
@@ -90,3 +90,17 @@ def ray_through(model: int, coefficients: Coefficients, seen: wp.vec2) -> wp.vec
     if model == FISHEYE:
         return _fisheye_ray(coefficients, seen)
     return wp.vec3(seen[0], seen[1], 1.0)
+
+
+@wp.func
+def image_point(model: int, k: Coefficients, ray: wp.vec2) -> wp.vec2:
+    """The inverse of `ray_through`, for a ray's X and Y at a Z of 1."""
+    x, y, r2 = ray[0], ray[1], wp.length_sq(ray)
+    if model == FISHEYE:
+        radius = wp.max(wp.sqrt(r2), 1e-9)
+        angle = wp.atan(radius)
+        a2 = angle * angle
+        return ray * (angle * (1.0 + a2 * (k[0] + a2 * (k[1] + a2 * (k[2] + a2 * k[3])))) / radius)
+    above, below = 1.0 + r2 * (k[0] + r2 * (k[1] + r2 * k[4])), 1.0 + r2 * (k[5] + r2 * (k[6] + r2 * k[7]))
+    tangential = wp.vec2(2.0 * k[2] * x * y + k[3] * (r2 + 2.0 * x * x), k[2] * (r2 + 2.0 * y * y) + 2.0 * k[3] * x * y)
+    return ray * (above / wp.max(below, 1e-6)) + tangential

@@ -1,0 +1,1 @@
+"""The schedule for CUDA, with a thread for each pixel."""

@@ -1,0 +1,1 @@
+"""Rays against each kind of shape, in the shape's own frame."""

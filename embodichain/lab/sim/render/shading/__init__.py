@@ -1,0 +1,1 @@
+"""From a point on a surface to its pixels: lights, textures, materials, and the images that are written."""
