@@ -1,4 +1,4 @@
-"""Every module of kernels compiles for a GPU, which takes none."""
+"""Every module of kernels, but for the CPU's own schedule, compiles for a GPU. That takes none."""
 
 import importlib
 import pkgutil
@@ -11,7 +11,8 @@ import embodichain
 
 def modules_with_kernels():
     for found in pkgutil.walk_packages(embodichain.__path__, "embodichain."):
-        if "@wp.kernel" in found.module_finder.find_spec(found.name).loader.get_source(found.name):
+        source = found.module_finder.find_spec(found.name).loader.get_source(found.name)
+        if "@wp.kernel" in source and ".render.cpu." not in found.name:
             yield found.name
 
 

@@ -5,7 +5,7 @@ import torch
 import trimesh
 from scenes import add_box, add_dog, close, plain_data
 
-from embodichain.lab.sim.cfg import RigidObjectCfg
+from embodichain.lab.sim.cfg import ArticulationCfg, RigidObjectCfg
 from embodichain.lab.sim.sensors import HeightScanCfg, LidarCfg, OffsetCfg
 from embodichain.lab.sim.shapes import CapsuleCfg, CubeCfg, CylinderCfg, MeshCfg, SphereCfg
 from embodichain.lab.sim.terrain_cfg import TerrainCfg
@@ -130,6 +130,17 @@ def test_a_lidar_can_ignore_its_robot_and_what_is_too_near(make_sim):
 
     close(torch.stack([nearest(), nearest(ignore_parent=True)]), [0.15, 0.514])
     assert 0.3 <= nearest(min_range=0.3) < 0.514
+
+
+def test_ignoring_a_robot_leaves_its_files_furniture_and_loose_objects(make_sim, mjcf):
+    bodies = """<body name="arm"><joint name="turn"/><geom size=".1"/><geom size=".1" pos=".5 0 0"/><site name="eye"/>
+        </body><body name="shelf" pos="2 0 0"><geom size=".1"/></body>
+        <body name="ball" pos="0 1 0"><freejoint/><geom size=".1"/><geom size=".1" pos="0 .5 0"/></body>"""
+    sim = make_sim(ground=False)
+    sim.add_articulation(ArticulationCfg(fpath=mjcf(bodies, '<actuator><motor joint="turn"/></actuator>')))
+    for parent, expected in {"eye": [1.9, 0.9, 0, 0], "ball": [0, 0, 0, 0.9]}.items():
+        cfg = LidarCfg(channels=1, samples=4, ignore_parent=True, offset=OffsetCfg(parent=parent))
+        close(sim.add_sensor(cfg).get_data()["distance"][0], expected)
 
 
 def test_too_many_rays_are_refused_with_the_estimate(make_sim):

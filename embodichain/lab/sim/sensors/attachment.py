@@ -37,3 +37,9 @@ def resolve_parent_nodes(parent: str, assets: Mapping[str, Any], num_envs: int) 
         present = sum(node is not None for node in nodes)
         raise RuntimeError(f"the parent {found[0]!r} is in {present} envs, and {num_envs} are needed")
     return nodes
+
+
+def body_of(node: Node) -> int:
+    """The id of a node's link, or of the link that carries its site."""
+    frame, model = node.asset.frame_id(node.name), node.asset.sim.physics_model
+    return frame if frame < model.nbody else int(model.site_bodyid[frame - model.nbody])

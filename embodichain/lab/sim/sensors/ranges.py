@@ -7,8 +7,10 @@ from pydantic import Field
 from tensordict import TensorDict
 from torch import Tensor
 
+from embodichain.lab.sim.assets import Node
 from embodichain.lab.sim.physics.staleness import Staleness
 from embodichain.lab.sim.render import RangeFinder, check_drawable
+from embodichain.lab.sim.sensors.attachment import body_of
 from embodichain.lab.sim.sensors.base import register_sensor
 from embodichain.lab.sim.sensors.mounted import MountedSensor, MountedSensorCfg
 from embodichain.utils import ConfigError, configclass
@@ -28,7 +30,8 @@ class RangeSensorCfg(MountedSensorCfg):
 
     max_range: Positive = 100.0
     ignore_parent: bool = True
-    """Whether rays pass through the whole robot or object that the sensor is mounted on."""
+    """Whether rays pass through the whole robot or object that the sensor is mounted on. They still meet the
+    furniture and the loose objects of a robot's file."""
 
     @property
     def num_rays(self) -> int:
@@ -132,8 +135,8 @@ class RangeSensor(MountedSensor):
         """Cast the rays of those of `env_ids`, or of all envs, that have changed since they were last cast."""
         if self._finder is None or self._finder.renderer is not self.sim.renderer:
             parent, limits = self._mount.parent, (getattr(self.cfg, "min_range", 0.0), self.cfg.max_range)
-            ignored = set(parent.asset.body_ids.values()) if parent and self.cfg.ignore_parent else ()
-            mount = parent.asset.body_ids[parent.asset.root_name] if parent else 0
+            ignored = _carrier_of(parent) if parent and self.cfg.ignore_parent else ()
+            mount = body_of(parent) if parent else 0
             self._finder = RangeFinder(
                 self.sim.renderer, self.cfg.rays(), limits, ignored, self._reads_inside, self._out, mount
             )
@@ -151,6 +154,13 @@ class RangeSensor(MountedSensor):
             flawed["position"].addcmul_(directions, (flawed["distance"] - clean["distance"])[..., None])
         flawed["position"].mul_(flawed["is_valid"][..., None])
         flawed["distance"].mul_(flawed["is_valid"])
+
+
+def _carrier_of(parent: Node) -> set[int]:
+    """The bodies of the robot that a node is on, or else of its loose object or piece of furniture."""
+    asset, body, trees = parent.asset, body_of(parent), parent.asset.sim.physics_model.body_rootid
+    own = {asset.body_ids[name] for name in asset.own_link_names}
+    return own if body in own else set(np.flatnonzero(trees == trees[body]).tolist()) - {0}
 
 
 @register_sensor("HeightScan", HeightScanCfg)

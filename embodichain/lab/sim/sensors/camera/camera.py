@@ -13,7 +13,7 @@ from torch import Tensor
 from embodichain.lab.sim.physics.staleness import Staleness
 from embodichain.lab.sim.render import IMAGE_LAYOUT, Views, check_drawable
 from embodichain.lab.sim.render.lens import LENS_MODELS
-from embodichain.lab.sim.sensors.attachment import resolve_parent_nodes
+from embodichain.lab.sim.sensors.attachment import body_of, resolve_parent_nodes
 from embodichain.lab.sim.sensors.base import BaseSensor, register_sensor
 from embodichain.lab.sim.sensors.camera.calibration import checked_intrinsics, intrinsic_matrices
 from embodichain.lab.sim.sensors.camera.cfg import CameraCfg
@@ -252,7 +252,7 @@ class Camera(BaseSensor):
 
     def _views(self) -> list[Views]:
         cfg, bodies, parent = self.cfg, self.sim.world.frames()[0], self._mount.parent
-        mount = parent.asset.body_ids[parent.asset.root_name] if parent else getattr(self._mount, "body", 0)
+        mount = body_of(parent) if parent else getattr(self._mount, "body", 0)
         options = cfg.near, cfg.far, cfg.enable_shadows, cfg.enable_antialiasing, cfg.enable_sites, cfg.enable_tendons
         looks, views = self.sim.appearance.for_drawing(), []
         for eye, offset in enumerate(self._eye_offsets):
