@@ -49,7 +49,7 @@ from embodichain.lab.sim.render.shading.textures import sample
 from embodichain.lab.sim.render.views import Job, Views
 from embodichain.utils.kernels import Launcher, Records, struct_of
 
-wp.set_module_options({"enable_backward": False})
+wp.set_module_options({"enable_backward": False, "optimization_level": 1})  # NVRTC takes minutes at its default.
 
 _TILE = 8  # Pixels along a tile's side.
 _BITS = 32
