@@ -11,7 +11,7 @@ PUBLIC_MODULES = """
     lab.gym lab.gym.train_cfg lab.gym.task_files
     learn.policy learn.rsl_rl_env learn.sb3_env learn.torchrl_env
     data utils utils.rng utils.rotations
-""".split()
+""".split()  # noqa: SIM905
 
 if __name__ == "__main__":
     os.environ["PDOC_ALLOW_EXEC"] = "1"  # Importing MuJoCo may start a process.

@@ -270,9 +270,7 @@ def main() -> int:
         for path in model_files(parser.parse_args().paths or public_folders(Path(scratch))):
             try:
                 rules = check(path.absolute())
-                results = (
-                    ["MuJoCo cannot load it"] if rules is None else ["agrees", *rules]
-                )
+                results = ["MuJoCo cannot load it"] if rules is None else ["agrees", *rules]
             except Exception as error:
                 results = ["FAILS"]
                 print(f"{path}: {type(error).__name__}: {error}", flush=True)

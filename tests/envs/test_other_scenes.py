@@ -3,11 +3,11 @@
 import gymnasium as gym
 import pytest
 import torch
+from embodichain.envs.arm_lift import scripted_action
 from public_files import MENAGERIE, METAWORLD, ROBOTICS
 from scenes import VELOCITY_TASK, G, add_box, add_touch, close, track
 
 from embodichain.data import RecordEpisodes, Recording
-from embodichain.envs.arm_lift import scripted_action
 from embodichain.lab.gym import TaskEnv
 from embodichain.lab.gym.task_files import load_task
 from embodichain.lab.sim.cfg import RobotCfg
@@ -82,7 +82,9 @@ def test_a_robotiq_gripper_on_a_panda_holds_a_cube(make_sim):
     pinch = panda.get_link_pose("pinch", to_matrix=True)[0]
     add_box(sim, "stand", edge=0.02, body_type="static", init_pos=(pinch[:3, 3] - torch.tensor([0, 0, 0.04])).tolist())
     cube = add_box(sim, "cube", edge=0.04, mass=0.2, init_local_pose=pinch)
-    held = track(add_touch(sim, "cube"), "cube", counterpart_ids=sim.sensors["touch"].get_actor_ids("panda", "gripper/.*"))
+    held = track(
+        add_touch(sim, "cube"), "cube", counterpart_ids=sim.sensors["touch"].get_actor_ids("panda", "gripper/.*")
+    )
     panda.set_control([255.0], [panda.control_names.index("gripper/fingers_actuator")])
     sim.update(400)
     grasp = relative_pose(panda.get_link_pose("pinch"), cube.get_local_pose())
