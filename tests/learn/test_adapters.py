@@ -105,7 +105,7 @@ class Nesting(MountedSensor):
 
 
 @pytest.mark.parametrize("adapter", [RslRlEnv, Sb3Env])
-def test_a_sensors_nested_keys_are_inputs_but_take_no_flaws(adapter):
+def test_a_sensors_nested_keys_are_inputs_but_take_no_noise(adapter):
     sensor = NestingCfg(uid="own", offset={"pos": (1, 2, 3)})
     envs = gym.make_vec(GLIDE, num_envs=2, config={"sensor": [sensor], "observed_sensors": ["own"]})
     close(torch.as_tensor(adapter(envs, None).step(torch.zeros(2, 1))[0]["own/pose/position"]), [1, 2, 3])

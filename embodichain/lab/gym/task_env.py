@@ -407,7 +407,7 @@ class TaskEnv(VectorEnv[Any, Any, Any]):
                     pass
                 case ("sensor", index, "noise", key, _) if (sensor := self.cfg.sensor[index]).uid in self.sim.sensors:
                     with config_path(*map(str, change)):
-                        self.sim.get_sensor(str(sensor.uid)).flaws.set_noise(key, sensor.noise[key])
+                        self.sim.get_sensor(str(sensor.uid)).noise_model.set_noise(key, sensor.noise[key])
                 case (section, _, *fields) if section in managers:
                     with torch.inference_mode(False):
                         managers[section].follow(change)

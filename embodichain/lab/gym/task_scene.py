@@ -75,4 +75,4 @@ def _counterparts(sensor: ContactSensor, entry: str, tracked_uid: str) -> Tensor
     actors, tracked = sim.world.scene.actors, sim.assets.get(tracked_uid)
     own = [tracked.actor_of(link) for link in tracked.own_link_names] if tracked else []
     welded = [int(actor) for actor in actors.of_bodies[sim.physics_model.body_weldid == 0][1:] if actor not in own]
-    return ids_of([*[GROUND_ACTOR] * sim.cfg.ground, *welded, *actors.of_furniture.values()], sim)
+    return ids_of([*[GROUND_ACTOR] * sim.cfg.ground, *welded, *actors.of_furniture.values()], sim.world)

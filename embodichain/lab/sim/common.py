@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
+from embodichain.lab.sim.physics import World
 from embodichain.utils.tensors import Ids, Index, checked_ids
 
 if TYPE_CHECKING:
@@ -14,7 +15,9 @@ class BatchEntity:
     """An asset or a sensor, with one instance per env."""
 
     sim: "SimulationManager"
-    """The manager that holds this entity. It is set before `__init__` runs."""
+    """The manager that holds this entity, through which it finds others by name."""
+    world: World
+    """The state that it reads and writes. A sensor has both of these before its `__init__` runs."""
 
     def __init__(self, cfg: Any, device: torch.device | str, num_instances: int) -> None:
         self.cfg = cfg

@@ -42,7 +42,7 @@ from embodichain.lab.sim.scene import (
 )
 from embodichain.lab.sim.scene.terrain import height_map, terrain_part
 from embodichain.lab.sim.sensors.base import BaseSensor, SensorCfg, sensor_class_of
-from embodichain.lab.sim.sensors.flaws import Flaws
+from embodichain.lab.sim.sensors.noise import NoiseModel
 from embodichain.lab.sim.snapshots import restore_snapshot, take_snapshot
 from embodichain.lab.sim.substeps import run_substeps
 from embodichain.lab.sim.terrain_cfg import TerrainCfg
@@ -156,7 +156,7 @@ class SimulationManager:
         return self._add_asset(Robot, cfg, articulated_part(str(cfg.uid), cfg, self.cfg.physics_dt or LONGEST_DT))
 
     def add_terrain(self, cfg: TerrainCfg) -> Terrain:
-        """Add a height field to every env. The ground sinks below it."""
+        """Add a height field to every env. The flat ground is lowered, so that it lies under the whole terrain."""
         cfg = self.checked_cfg(cfg, TerrainCfg)
         ground = height_map(cfg)
         return self._add_asset(Terrain, cfg, terrain_part(str(cfg.uid), cfg, ground), ground)
@@ -166,7 +166,7 @@ class SimulationManager:
         cfg = self.checked_cfg(cfg, LightCfg)
         self.world.add(light_part(str(cfg.uid), cfg))
         light = self._lights[str(cfg.uid)] = Light(cfg, self.device, self.num_envs)
-        light.sim = self
+        light.sim, light.world = self, self.world
         return light
 
     def add_sensor(self, cfg: SensorCfg) -> Any:
@@ -176,17 +176,17 @@ class SimulationManager:
         offered: dict[str, Any] = {"device": self.device, "num_instances": self.num_envs, "owner": self}
         accepted = inspect.signature(sensor_class.__init__).parameters
         sensor = sensor_class.__new__(sensor_class)
-        sensor.sim = self  # Before __init__, so that a sensor can look at the scene in it.
+        sensor.sim, sensor.world = self, self.world  # Before __init__, so that a sensor can look at the scene in it.
         try:
             with torch.inference_mode(False):
                 sensor_class.__init__(sensor, cfg, **{key: offered[key] for key in offered if key in accepted})
             sensor.on_added()
             if sensor.requires_substep_update:
                 sensor.begin_control_step()  # So that it has a reading before the first step.
-            if cfg.has_flaws:
+            if cfg.needs_noise_model:
                 with torch.inference_mode(False):
-                    sensor.flaws = Flaws(sensor)
-                sensor.flaws.seed(list(self._seeds.values()), list(self._seeds))
+                    sensor.noise_model = NoiseModel(sensor)
+                sensor.noise_model.seed(list(self._seeds.values()), list(self._seeds))
         except BaseException:
             self.release_sensor(sensor)
             raise
@@ -260,8 +260,8 @@ class SimulationManager:
             envs = torch.arange(*envs.indices(self.num_envs), device=self.device)
         for sensor in self._sensors.values():
             sensor.reset(None if isinstance(envs, slice) else envs)
-            if sensor.flaws is not None:  # A user's `reset` need not know of them.
-                sensor.flaws.reset(envs)
+            if sensor.noise_model is not None:  # A user's `reset` need not know of it.
+                sensor.noise_model.reset(envs)
 
     def seed(self, seed: int | Sequence[int], env_ids: Ids = None) -> None:
         """Seed the sensors' noise, also of those added later: env i from `seed + i`, or from its entry of a list."""
@@ -271,8 +271,8 @@ class SimulationManager:
             raise ValueError(f"seed must be a whole number from 0 up, or a list of {len(envs)} of them")
         self._seeds.update(zip(envs, seeds, strict=True))
         for sensor in self._sensors.values():
-            if sensor.flaws is not None:
-                sensor.flaws.seed(seeds, envs)
+            if sensor.noise_model is not None:
+                sensor.noise_model.seed(seeds, envs)
 
     def get_state(self, env_ids: Ids = None) -> TensorDict:
         """A snapshot with a row for each env: physics, what was set or randomized, and the sensors' memories."""
@@ -339,11 +339,13 @@ class SimulationManager:
         for sensor in self._sensors.values():
             sensor.check_asset(part.model)
         with torch.inference_mode(False):
-            asset = asset_class(cfg, part, self, *extra)
+            asset = asset_class(cfg, part, self.world, self.appearance, *extra)
         self.world.add(part)
         self._assets[part.uid], self._physics_dt = asset, self.world.scene.dt
         if isinstance(asset, Articulation):
             self._assets |= {f"{part.uid}/{name}": asset.get_object(name) for name in asset.object_names}
+        for own in self._assets.values():
+            own.sim = self
         return asset
 
     def _asset(self, kind: str, uid: str, asset_class: type[AssetT]) -> AssetT:

@@ -22,6 +22,7 @@ FORMAT_VERSION = 2
 
 Tree = Mapping[str, Any]
 """Dicts within dicts, whose leaves are tensors (B, ...)."""
+_NOISE_MODEL = "flaws"  # The key that every format version has.
 
 
 def take_snapshot(sim: "SimulationManager", env_ids: Ids, more: Tree, substeps: int = 0) -> TensorDict:
@@ -77,7 +78,7 @@ def _rows(tree: TensorDictBase, envs: Tensor) -> TensorDict:
 def _live(sim: "SimulationManager") -> dict[str, Any]:
     terrains = {uid: {"levels": x.levels, "kinds": x.kinds} for uid, x in sim.assets.items() if isinstance(x, Terrain)}
     sensors = {
-        uid: x.state_tensors() | ({"flaws": x.flaws.state_tensors()} if x.flaws else {})
+        uid: x.state_tensors() | ({_NOISE_MODEL: x.noise_model.state_tensors()} if x.noise_model else {})
         for uid, x in sim.sensors.items()
     }
     return {"world": world_tensors(sim.world), "terrain": terrains, "sensor": sensors}

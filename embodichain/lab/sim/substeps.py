@@ -12,21 +12,20 @@ def run_substeps(
     world: World, sensors: Iterable[BaseSensor], dt: float, total: int, before_substep: Callable[[int], object] | None
 ) -> None:
     """Take `total` substeps, in as few calls of the engine as the sensors and `before_substep` allow."""
-    together, keys, singly, flawed, delayed = [], [], [], [], []
+    in_batches, keys, singly, noise_models = [], [], [], []
     for sensor in sensors:
         if sensor.requires_substep_update:
             if (key := sensor.sampling_key) is None:
                 singly.append(sensor)
             else:
-                together.append(sensor)
+                in_batches.append(sensor)
                 keys.append(key)
-        if sensor.flaws is not None:
-            flawed.append(sensor.flaws)
-            if sensor.flaws.delay:  # These sample on their schedule, read or not.
-                delayed.append(sensor.flaws)
-    for flaws in delayed:
-        flaws.sample()
-    for sensor in together + singly:
+        if sensor.noise_model is not None:
+            noise_models.append(sensor.noise_model)
+    delayed = [model for model in noise_models if model.delay]  # These sample on their schedule, read or not.
+    for model in delayed:
+        model.sample()
+    for sensor in in_batches + singly:
         sensor.begin_control_step()
     done = 0
     while done < total:
@@ -34,17 +33,17 @@ def run_substeps(
             before_substep(done)
         coasts = world.kinematic is not None and world.kinematic.coasts  # Such bodies are moved between calls.
         count = 1 if singly or before_substep or coasts else min(MAX_SUBSTEPS, total - done)
-        for flaws in delayed:
-            count = min(count, flaws.substeps_to_next_sample())
-        world.step(count, Sampling(tuple(keys), functools.partial(_sample, together, dt, count)))
+        for model in delayed:
+            count = min(count, model.substeps_to_next_sample())
+        world.step(count, Sampling(tuple(keys), functools.partial(_sample, in_batches, dt, count)))
         for sensor in singly:
             sensor.update_physics_step(dt)
-        world.revision += 1  # A sensor that was read during this round has since sampled.
+        world.new_revision()  # A sensor that was read during this round has since sampled.
         done += count
-        for flaws in flawed:
-            flaws.ages += count
-        for flaws in delayed:
-            flaws.sample()
+        for model in noise_models:
+            model.ages += count
+        for model in delayed:
+            model.sample()
 
 
 def _sample(sensors: list[BaseSensor], dt: float, count: int) -> None:

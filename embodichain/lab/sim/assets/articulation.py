@@ -10,13 +10,14 @@ from torch import Tensor
 from embodichain.lab.sim.assets.asset import Asset, RigidObject
 from embodichain.lab.sim.assets.control_map import ControlMap
 from embodichain.lab.sim.cfg import ArticulationCfg, RigidObjectCfg
+from embodichain.lab.sim.physics import World
 from embodichain.lab.sim.scene import Part, drives, mask_id_of
 from embodichain.utils.names import Patterns, as_list, lookup, match
 from embodichain.utils.rotations import pose_to_matrix
 from embodichain.utils.tensors import Ids, Index, as_index, as_tensor, checked_ids, count, host_rows, put, take
 
 if TYPE_CHECKING:
-    from embodichain.lab.sim.manager import SimulationManager
+    from embodichain.lab.sim.appearance import Appearance
 
 
 class Articulation(Asset):
@@ -30,14 +31,14 @@ class Articulation(Asset):
         equality_names, sensor_names: The file's equality constraints and sensors.
     """
 
-    def __init__(self, cfg: ArticulationCfg, part: Part, sim: "SimulationManager") -> None:
-        super().__init__(cfg, part, sim)
+    def __init__(self, cfg: ArticulationCfg, part: Part, world: World, appearance: "Appearance") -> None:
+        super().__init__(cfg, part, world, appearance)
         model, joints = part.model, drives.scalar_joints(part.model)
         self.link_names = list(self.body_ids)
         self.joint_names = [model.joint(joint).name for joint in joints]
         self.equality_names = [model.equality(index).name for index in range(model.neq)]
         self.sensor_names = [model.sensor(index).name for index in range(model.nsensor)]
-        self.furniture_names = part.furniture(sim.cfg.ground)
+        self.furniture_names = part.furniture(world.scene.cfg.ground)
         self.geom_names = [geom.name for geom in part.named_geoms() if geom.bodyid > 0]
         self._objects = {model.body(body).name: self._loose_object(body) for body in part.objects}
         self.object_names = list(self._objects)
@@ -119,7 +120,7 @@ class Articulation(Asset):
         """The number in contact rows of a link, or else of a piece of furniture."""
         if link in self.body_ids:
             return super().actor_of(link)
-        return self.sim.world.scene.actors.of_furniture[f"{self.uid}/{link}"]
+        return self.world.scene.actors.of_furniture[f"{self.uid}/{link}"]
 
     def get_object(self, name: str) -> RigidObject:
         """One of `object_names`. Its uid is "uid/name", under which the manager has it too."""
@@ -127,33 +128,33 @@ class Articulation(Asset):
 
     def get_equality_active(self, names: Patterns = ".*") -> Tensor:
         """Whether each of the equality constraints that regular expressions match is on, (B, E) bool."""
-        return self.sim.world.backend.state("eq_active")[:, self._equalities(names)] != 0
+        return self.world.backend.state("eq_active")[:, self._equalities(names)] != 0
 
     def set_equality_active(self, names: Patterns, active: Tensor | bool, env_ids: Ids = None) -> None:
         """Switch the equality constraints that regular expressions match on or off, (N, E), until the next reset."""
-        envs, world, columns = self._envs(env_ids), self.sim.world, self._equalities(names)
+        envs, world, columns = self._envs(env_ids), self.world, self._equalities(names)
         is_on = self._rows("active", active, envs, count(columns, world.model.neq)) != 0
         world.write("eq_active", envs, columns, is_on.to(world.backend.state("eq_active")))
 
     def get_qpos(self) -> Tensor:
         """Joint positions (B, J), in radians or metres."""
-        return take(self.sim.world.backend.state("qpos"), self._columns["qpos"])
+        return take(self.world.backend.state("qpos"), self._columns["qpos"])
 
     def get_qvel(self) -> Tensor:
         """Joint velocities (B, J)."""
-        return take(self.sim.world.backend.state("qvel"), self._columns["qvel"])
+        return take(self.world.backend.state("qvel"), self._columns["qvel"])
 
     def get_qacc(self) -> Tensor:
         """Joint accelerations (B, J) under the present controls. It costs about one substep."""
-        return take(self.sim.world.backend.accelerations(), self._columns["qvel"])
+        return take(self.world.backend.accelerations(), self._columns["qvel"])
 
     def get_qf(self) -> Tensor:
         """The drives' efforts (B, J) under the present controls, in N m or N."""
-        return take(self.sim.world.backend.actuator_forces(), self._columns["qvel"])
+        return take(self.world.backend.actuator_forces(), self._columns["qvel"])
 
     def get_control(self) -> Tensor:
         """The controls (B, C), as they were set."""
-        return take(self.sim.world.backend.state("ctrl"), self._columns["ctrl"])
+        return take(self.world.backend.state("ctrl"), self._columns["ctrl"])
 
     def set_qpos(self, values: Tensor, joint_ids: Ids = None, env_ids: Ids = None) -> None:
         """Move joints to (N, joints). Mimic joints that are not among them follow. The drives' targets stay."""
@@ -162,7 +163,7 @@ class Articulation(Asset):
             moved = set(self._listed(joint_ids, self.joint_names, "joint_ids"))
             for joint, leader, rule in self._followers:
                 if leader in moved and joint not in moved:
-                    at = self.sim.world.backend.state("qpos")[self._envs(env_ids), self._joint_columns[leader, 0], None]
+                    at = self.world.backend.state("qpos")[self._envs(env_ids), self._joint_columns[leader, 0], None]
                     self._write(
                         "qpos",
                         sum(c * at**power for power, c in enumerate(rule.coef.astype(float).tolist())),
@@ -181,24 +182,24 @@ class Articulation(Asset):
 
     def control_map(self, control_ids: list[int], offset: Tensor, scale: Tensor) -> ControlMap:
         """A faster `set_control(offset + scale * values, control_ids)`, for what runs on every step."""
-        return ControlMap(self.sim, self.control_columns()[control_ids], offset, scale)
+        return ControlMap(self.world, self.control_columns()[control_ids], offset, scale)
 
     def control_columns(self) -> Tensor:
         """Where each control is among the scene's, (C,)."""
-        return torch.arange(self.sim.world.model.nu, device=self.device)[self._columns["ctrl"]]
+        return torch.arange(self.world.model.nu, device=self.device)[self._columns["ctrl"]]
 
     def get_link_pose(self, names: Patterns, to_matrix: bool = False) -> Tensor:
         """Arena-frame poses of links or sites: (B, 7) for one name, (B, L, 7) for a list; or 4x4 each."""
-        poses = self._of_frames(self.sim.world.frames()[0], names)
+        poses = self._of_frames(self.world.frames()[0], names)
         return pose_to_matrix(poses) if to_matrix else poses
 
     def get_link_velocity(self, names: Patterns) -> Tensor:
         """Velocities of links or sites, (B, 6) or (B, L, 6): linear then angular, at the origin, in arena axes."""
-        return self._of_frames(self.sim.world.frames()[1], names)
+        return self._of_frames(self.world.frames()[1], names)
 
     def get_jacobian(self, name: str) -> Tensor:
         """The matrix (B, 6, J) that takes `get_qvel` to a link's or site's velocity while the root is still."""
-        jacobian = self.sim.world.backend.jacobian(self.frame_id(name))
+        jacobian = self.world.backend.jacobian(self.frame_id(name))
         return jacobian[..., self._columns["qvel"]].to(torch.float32, copy=True)
 
     def get_mass(self, links: Patterns | None = None) -> Tensor:
@@ -208,12 +209,12 @@ class Articulation(Asset):
     def set_mass(self, mass: Tensor | float, links: Patterns | None = None, env_ids: Ids = None) -> None:
         """Set masses (N, L). Inertias scale with them."""
         envs, (bodies, size) = self._envs(env_ids), self.body_index(links)
-        self.sim.world.set_mass(bodies, envs, self._parameter_rows("mass", mass, envs, size))
+        self.world.set_mass(bodies, envs, self._parameter_rows("mass", mass, envs, size))
 
     def set_friction(self, friction: Tensor | float, links: Patterns | None = None, env_ids: Ids = None) -> None:
         """Set sliding frictions (N, L)."""
         envs, (bodies, size) = self._envs(env_ids), self.body_index(links)
-        self.sim.world.set_friction(bodies, envs, self._parameter_rows("friction", friction, envs, size))
+        self.world.set_friction(bodies, envs, self._parameter_rows("friction", friction, envs, size))
 
     def default_gains(self, control_ids: Ids = None) -> Tensor:
         """The configured stiffness, and then the damping, of position drives: (2, controls)."""
@@ -227,7 +228,7 @@ class Articulation(Asset):
         env_ids: Ids = None,
     ) -> None:
         """Set either or both gains (N, controls) of position drives."""
-        envs, world, model = self._envs(env_ids), self.sim.world, self._part.model
+        envs, world, model = self._envs(env_ids), self.world, self._part.model
         controls = self._servos(control_ids)
         gains = {"stiffness": stiffness, "damping": damping}
         rows = {name: self._parameter_rows(name, x, envs, len(controls)) for name, x in gains.items() if x is not None}
@@ -253,7 +254,7 @@ class Articulation(Asset):
         kind = "kinematic" if model.body_mocapid[body] >= 0 else "dynamic"
         cfg = RigidObjectCfg(uid=f"{self.uid}/{model.body(body).name}", body_type=kind)  # type: ignore[arg-type]
         cfg.mass = model.body_subtreemass[body] or cfg.mass
-        return RigidObject(cfg, self._part, self.sim, body)
+        return RigidObject(cfg, self._part, self.world, self._appearance, body)
 
     def _equalities(self, names: Patterns) -> Index:
         return as_index(self._first["neq"] + np.array(match("equality", names, self.equality_names)), self.device)
@@ -268,7 +269,7 @@ class Articulation(Asset):
         return np.arange(len(names))[host_rows(checked_ids(ids, len(names), self.device, what))].tolist()
 
     def _write(self, field: str, values: Any, ids: Ids, env_ids: Ids) -> None:
-        envs, world, columns = self._envs(env_ids), self.sim.world, self._columns[field]
+        envs, world, columns = self._envs(env_ids), self.world, self._columns[field]
         kind, size = ("control", len(self.control_names)) if field == "ctrl" else ("joint", len(self.joint_names))
         if ids is not None:
             chosen = checked_ids(ids, size, self.device, f"{kind}_ids")
@@ -277,8 +278,8 @@ class Articulation(Asset):
         world.write(field, envs, columns, self._rows(f"{kind} values", values, envs, size), moved=field != "ctrl")
 
     def _of_frames(self, table: Tensor, names: Patterns) -> Tensor:
-        if self._frame_cache_model is not self.sim.world.model:  # Sites are renumbered as the scene grows.
-            self._frame_cache, self._frame_cache_model = {}, self.sim.world.model
+        if self._frame_cache_model is not self.world.model:  # Sites are renumbered as the scene grows.
+            self._frame_cache, self._frame_cache_model = {}, self.world.model
         key = tuple(as_list(names))
         if key not in self._frame_cache:
             self._frame_cache[key] = as_index([self.frame_id(name) for name in key], self.device)

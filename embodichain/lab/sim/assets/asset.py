@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from embodichain.lab.sim.common import BatchEntity
-from embodichain.lab.sim.physics import LiveState
+from embodichain.lab.sim.physics import LiveState, World
 from embodichain.lab.sim.physics.delays import delay_buffers, restart_buffers
 from embodichain.lab.sim.scene import Part, mask_id_of
 from embodichain.lab.sim.scene.drives import scalar_joints
@@ -21,7 +21,7 @@ from embodichain.utils.rotations import as_pose_vectors, composed, pose_to_matri
 from embodichain.utils.tensors import Ids, Index, as_index, as_tensor, checked_values, count, refuse_unless, take
 
 if TYPE_CHECKING:
-    from embodichain.lab.sim.manager import SimulationManager
+    from embodichain.lab.sim.appearance import Appearance
 
 _SIZE_OF = {
     "qpos": "nq",
@@ -51,11 +51,14 @@ class Asset(BatchEntity):
         site_names: The named sites.
     """
 
-    def __init__(self, cfg: Any, part: Part, sim: "SimulationManager", loose_body: int | None = None) -> None:
+    def __init__(
+        self, cfg: Any, part: Part, world: World, appearance: "Appearance", loose_body: int | None = None
+    ) -> None:
         """It stands for a whole part, which is about to join the scene, or for the tree of its `loose_body`."""
-        super().__init__(cfg, sim.device, sim.num_envs)
-        self.sim, self._part, self._loose_body, model = sim, part, loose_body, part.model
-        self._first = {size: sim.world.scene.total(size) for size in ("nbody", "nactuator", *_SIZE_OF.values())}
+        super().__init__(cfg, world.device, world.num_envs)
+        self.world, self._appearance = world, appearance
+        self._part, self._loose_body, model = part, loose_body, part.model
+        self._first = {size: world.scene.total(size) for size in ("nbody", "nactuator", *_SIZE_OF.values())}
         trees = part.trees if loose_body is None else (loose_body,)
         is_own = np.isin(model.body_rootid, trees)
         is_held = is_own | (loose_body is None)
@@ -76,7 +79,7 @@ class Asset(BatchEntity):
             self._first["nv"] + part.model.jnt_dofadr[joints],
         ]
         self._default_qpos = as_tensor(part.start["qpos"][part.model.jnt_qposadr[joints]], self.device, torch.float32)
-        self._live = LiveState(sim.world, self._root, self._joint_columns, self._default_qpos)
+        self._live = LiveState(world, self._root, self._joint_columns, self._default_qpos)
 
     @property
     def default_pose(self) -> Tensor:
@@ -86,9 +89,8 @@ class Asset(BatchEntity):
     @property
     def live(self) -> LiveState:
         """The present state without copies, for terms that run on every step."""
-        world = self.sim.world
-        if self._live.revision != world.revision:
-            self._live.refresh(world)
+        if self.world.revision != self._live.stale.revision:
+            self._live.refresh(self.world)
         return self._live
 
     def get_local_pose(self, to_matrix: bool = False) -> Tensor:
@@ -101,7 +103,7 @@ class Asset(BatchEntity):
 
         A free body keeps its velocity. A kinematic one that is placed step by step takes on that of its path.
         """
-        envs, world = self._envs(env_ids), self.sim.world
+        envs, world = self._envs(env_ids), self.world
         if world.model.body_jntnum[self._root] and self._root not in world.scene.free_joints:
             raise RuntimeError(f"{self.uid}/{self.root_name} moves on joints of its own: use set_qpos")
         if self._part.model.nv == 0 and self._loose_body is None and self._part.model.body_geomnum[0]:
@@ -125,7 +127,7 @@ class Asset(BatchEntity):
         envs = self._envs(env_ids)
         linear = None if lin_vel is None else self._rows("lin_vel", lin_vel, envs, 3)
         angular = None if ang_vel is None else self._rows("ang_vel", ang_vel, envs, 3)
-        self.sim.world.set_velocity(self._root, envs, linear, angular)
+        self.world.set_velocity(self._root, envs, linear, angular)
 
     def set_external_wrench(
         self, force: Tensor | None = None, torque: Tensor | None = None, env_ids: Ids = None
@@ -134,7 +136,7 @@ class Asset(BatchEntity):
 
         The force acts at the centre of mass of the root and all that is welded to it.
         """
-        envs, world = self._envs(env_ids), self.sim.world
+        envs, world = self._envs(env_ids), self.world
         force, torque = (
             self._rows(name, 0.0 if x is None else x, envs, 3) for name, x in (("force", force), ("torque", torque))
         )
@@ -153,12 +155,12 @@ class Asset(BatchEntity):
         envs, (bodies, size) = self._envs(env_ids), self.body_index(links)
         shift = self._rows("shift", shift, envs, 3)
         refuse_unless(shift.isfinite(), "shift must be finite")
-        self.sim.world.shift_mass(bodies, envs, shift[:, None].expand(-1, size, 3))
+        self.world.shift_mass(bodies, envs, shift[:, None].expand(-1, size, 3))
 
     def set_color(self, rgb: Tensor, links: Patterns | None = None, env_ids: Ids = None, strength: float = 1.0) -> None:
         """Lay colours (N, 3), from 0 to 1, over all or some links' own. A `strength` of 0 restores those."""
         envs, (bodies, size) = self._envs(env_ids), self.body_index(links)
-        self.sim.appearance.paint(bodies, envs, self._rows("rgb", rgb, envs, 3)[:, None].expand(-1, size, 3), strength)
+        self._appearance.paint(bodies, envs, self._rows("rgb", rgb, envs, 3)[:, None].expand(-1, size, 3), strength)
 
     def get_link_render_nodes(self, link_name: str) -> list[Node]:
         """A link or a site in each env, for `Camera.attach_to_parent_nodes`."""
@@ -167,13 +169,13 @@ class Asset(BatchEntity):
 
     def actor_of(self, link: str) -> int:
         """A link's number in contact rows, which is the same in every env."""
-        return int(self.sim.world.scene.actors.of_bodies[self.body_ids[link]])
+        return int(self.world.scene.actors.of_bodies[self.body_ids[link]])
 
     def frame_id(self, name: str) -> int:
         """The index in `Backend.frames` of a link, or else of a site. A site's changes as the scene grows."""
         if name in self.body_ids:
             return self.body_ids[name]
-        model = self.sim.world.model
+        model = self.world.model
         frames = {site: model.nbody + model.site(f"{self._part.uid}/{site}").id for site in self.site_names}
         return lookup(f"link or site of {self.uid!r}:", name, frames | self.body_ids)
 
@@ -182,7 +184,7 @@ class Asset(BatchEntity):
 
         An articulation resets its whole file, loose objects too.
         """
-        envs, world, backend = self._envs(env_ids), self.sim.world, self.sim.world.backend
+        envs, world, backend = self._envs(env_ids), self.world, self.world.backend
         spans = _spans(self._part.model, self._loose_body)
         columns = {
             size: slice(self._first[size] + own.start, self._first[size] + own.stop) for size, own in spans.items()
@@ -207,11 +209,11 @@ class Asset(BatchEntity):
 
     def destroy(self) -> None:
         """Raises RuntimeError while the manager is open: an asset stays, since ids are promised to last."""
-        if not self.sim.is_closed:
+        if not self.world.is_closed:
             raise RuntimeError(f"{self.uid!r} cannot leave its scene; close the SimulationManager instead")
 
     def _rows(self, name: str, values: Any, envs: Index, *shape: int) -> Tensor:
-        like = self.sim.world.backend.state("qpos")
+        like = self.world.backend.state("qpos")
         return checked_values(name, values, (count(envs, self.num_instances), *shape), like)
 
     def _parameter_rows(self, name: str, values: Any, envs: Index, *shape: int) -> Tensor:
@@ -226,7 +228,7 @@ class Asset(BatchEntity):
         return as_index(chosen, self.device), len(chosen)
 
     def _masses(self, bodies: Index) -> Tensor:
-        return take(self.sim.world.read_parameter("body_mass"), bodies)
+        return take(self.world.read_parameter("body_mass"), bodies)
 
 
 class RigidObject(Asset):
@@ -243,7 +245,7 @@ class RigidObject(Asset):
 
     def set_mass(self, mass: Tensor | float, env_ids: Ids = None) -> None:
         """Set masses (N,). The inertia scales with them."""
-        envs, world, (bodies, _) = self._envs(env_ids), self.sim.world, self.body_index(None)
+        envs, world, (bodies, _) = self._envs(env_ids), self.world, self.body_index(None)
         mass, nominal = self._parameter_rows("mass", mass, envs), world.nominal("body_mass")[bodies]
         refuse_unless(mass > 0, "mass must be positive")
         world.set_mass(bodies, envs, mass[:, None] * (nominal / nominal.sum()).nan_to_num(1.0))
@@ -252,7 +254,7 @@ class RigidObject(Asset):
         """Set sliding frictions (N,)."""
         envs, (bodies, size) = self._envs(env_ids), self.body_index(None)
         friction = self._parameter_rows("friction", friction, envs)
-        self.sim.world.set_friction(bodies, envs, friction[:, None].expand(-1, size))
+        self.world.set_friction(bodies, envs, friction[:, None].expand(-1, size))
 
 
 def _spans(model: mujoco.MjModel, tree: int | None) -> dict[str, slice]:

@@ -1,15 +1,13 @@
 """Setting controls from a policy's numbers in one launch."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import warp as wp
 from torch import Tensor
 
+from embodichain.lab.sim.physics import World
 from embodichain.utils.kernels import Launcher, for_each_precision
 from embodichain.utils.tensors import ALL
-
-if TYPE_CHECKING:
-    from embodichain.lab.sim.manager import SimulationManager
 
 wp.set_module_options({"enable_backward": False})
 
@@ -32,11 +30,11 @@ def _write(
 class ControlMap:
     """Called with float32 `values` (B, N), it sets N of the scene's controls to `offset + scale * values`."""
 
-    def __init__(self, sim: "SimulationManager", columns: Tensor, offset: Tensor, scale: Tensor) -> None:
-        self._sim, self._arguments = sim, {"columns": columns, "offset": offset, "scale": scale}
+    def __init__(self, world: World, columns: Tensor, offset: Tensor, scale: Tensor) -> None:
+        self._world, self._arguments = world, {"columns": columns, "offset": offset, "scale": scale}
 
     def __call__(self, values: Tensor) -> None:
-        world = self._sim.world
+        world = self._world
         controls = world.backend.state("ctrl")
         if (write := world.launchers.get(self)) is None:
             write = Launcher(_write[controls.dtype], world.device, controls=controls, **self._arguments)

@@ -13,5 +13,5 @@ class Light(BatchEntity):
 
     def destroy(self) -> None:
         """Raises RuntimeError while the manager is open: a light stays."""
-        if not self.sim.is_closed:
+        if not self.world.is_closed:
             raise RuntimeError(f"{self.uid!r} cannot leave its scene; close the SimulationManager instead")

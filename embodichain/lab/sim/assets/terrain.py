@@ -6,13 +6,14 @@ import torch
 from torch import Tensor
 
 from embodichain.lab.sim.assets.asset import RigidObject
+from embodichain.lab.sim.physics import World
 from embodichain.lab.sim.scene import Part
 from embodichain.lab.sim.scene.terrain import HeightMap
 from embodichain.lab.sim.terrain_cfg import TerrainCfg
 from embodichain.utils.tensors import Ids, as_tensor
 
 if TYPE_CHECKING:
-    from embodichain.lab.sim.manager import SimulationManager
+    from embodichain.lab.sim.appearance import Appearance
 
 
 class Terrain(RigidObject):
@@ -26,8 +27,8 @@ class Terrain(RigidObject):
 
     cfg: TerrainCfg
 
-    def __init__(self, cfg: TerrainCfg, part: Part, sim: "SimulationManager", ground: HeightMap) -> None:
-        super().__init__(cfg, part, sim)
+    def __init__(self, cfg: TerrainCfg, part: Part, world: World, appearance: "Appearance", ground: HeightMap) -> None:
+        super().__init__(cfg, part, world, appearance)
         self.origins, self._heights, corner = (
             as_tensor(x, self.device, torch.float32) for x in (ground.origins, ground.heights, ground.corner)
         )

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 import warp as wp
 
+from embodichain.lab.sim.physics.staleness import Staleness
 from embodichain.utils.kernels import Launcher, for_each_precision
 
 if TYPE_CHECKING:
@@ -96,7 +97,7 @@ class LiveState:
             "columns": torch.tensor(columns.tolist(), dtype=torch.int32, device=world.device).view(-1, 2),
             "default_qpos": default_qpos,
         }
-        self.revision = -1
+        self.stale = Staleness(world.num_envs)
         self._root = root
 
     def refresh(self, world: "World") -> None:
@@ -116,8 +117,8 @@ class LiveState:
         if free_joint is None:
             poses, velocities = world.frames()
             gather.bind(poses=poses[:, self._root], velocities=velocities[:, self._root])
-        gather(world.num_envs, seen=self.revision)
-        self.revision = world.revision
+        gather(world.num_envs, seen=self.stale.revision)
+        self.stale.clear(world)
 
     def _always_changed(self) -> torch.Tensor:
         """A GPU gathers every env sooner than the host could say which ones."""

@@ -1,7 +1,7 @@
-"""Knowing in which envs something that was derived from the world must be derived again.
+"""The one way in which a reader learns that what it derived from the world must be derived again.
 
-The world stamps each env with its `revision` whenever the env moves or looks different. A reader keeps
-the stamps that it has seen.
+Every change raises the world's `revision`. One that moves an env or alters its looks also stamps that env with the
+new revision, in `changed_at`. Each reader has a `Staleness`, which keeps the revisions that it has seen.
 """
 
 from typing import TYPE_CHECKING
@@ -15,25 +15,30 @@ if TYPE_CHECKING:
 
 
 class Staleness:
-    """One reader's stamps. Every env is stale at first, and again once the scene has grown."""
+    """Every env is stale at first. `revision` is the world's when all envs were last up to date, or -1."""
 
     def __init__(self, num_envs: int) -> None:
-        self._seen, self._parts = np.full(num_envs, -1), 0
+        self.revision, self._seen = -1, np.full(num_envs, -1)
 
-    def mark(self, envs: Index = ALL) -> None:
-        """Make some envs stale for a reason of the reader's own."""
-        self._seen[host_rows(envs)] = -1
+    def is_behind(self, world: "World") -> bool:
+        """Whether anything at all has changed, be it only a control or a mass."""
+        return self.revision != world.revision
 
     def find(self, world: "World", envs: Index | None = None) -> np.ndarray:
-        """The ids of those of `envs`, or of all envs, that are stale."""
-        if self._parts != len(world.scene.parts):
-            self._seen[:], self._parts = -1, len(world.scene.parts)
+        """The ids of those of `envs`, or of all envs, that have moved, look different or were marked."""
         is_stale = world.changed_at > self._seen
         if envs is None:
             return is_stale.nonzero()[0]
         ids = np.arange(len(is_stale))[host_rows(envs)]
         return ids[is_stale[ids]]
 
-    def clear(self, world: "World", ids: np.ndarray) -> None:
-        """Note that some envs have been brought up to date."""
-        self._seen[ids] = world.changed_at[ids]
+    def mark(self, envs: Index = ALL) -> None:
+        """Make some envs stale for a reason of the reader's own."""
+        self.revision = self._seen[host_rows(envs)] = -1
+
+    def clear(self, world: "World", ids: np.ndarray | None = None) -> None:
+        """Note that some envs, or all, have been brought up to date."""
+        if ids is None:
+            self.revision = self._seen[:] = world.revision
+        else:
+            self._seen[ids] = world.revision

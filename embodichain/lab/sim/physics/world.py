@@ -31,6 +31,8 @@ _BYTES_PER_ENV, _BYTES_PER_BODY, _BYTES_PER_DOF = 4000, 200, 300
 class World:
     """Owns the backend, and builds it anew, with the state carried over, once the scene has grown."""
 
+    is_closed = False
+
     def __init__(self, cfg: SimulationManagerCfg) -> None:
         self.device, self.engine = checked_engine(cfg)
         self.num_envs = cfg.num_envs
@@ -40,9 +42,9 @@ class World:
         self.scene = Scene(cfg, [])
         self.contacts = ContactRows(cfg.num_envs, self.device)
         self.revision = 0
-        """Rises with every change of the world, so that a reader can tell when to recompute."""
+        """Rises with every change of the world, so that a `Staleness` can tell when to recompute."""
         self.changed_at = np.zeros(cfg.num_envs, np.int64)
-        """For each env, the revision at which it last moved."""
+        """For each env, the revision at which it last moved or looked different."""
         self.faults = torch.zeros(cfg.num_envs, dtype=torch.uint8, device=self.device)
         """For each env, the bits that `backend.py` names."""
         self._deferred: tuple[Tensor, Tensor, Tensor] | None = None
@@ -90,7 +92,7 @@ class World:
         for message in scene_warnings(scene, is_too_late=self.keeps_time_step and self._is_time_step_open):
             warnings.warn(message, stacklevel=4)
         self.scene = scene
-        self.revision += 1
+        self.redraw(ALL)
 
     def fit_time_step(self, period: float) -> None:
         """Shorten the time step as little as makes `period` a whole number of substeps, and keep it so."""
@@ -112,6 +114,7 @@ class World:
         """Free the engine, its threads and the models, though sensors and assets may still point here."""
         self.launchers.clear()
         vars(self).clear()
+        self.__class__ = _ClosedWorld  # type: ignore[assignment]
 
     def step(self, substeps: int, sampling: Sampling) -> None:
         """Advance by at most MAX_SUBSTEPS."""
@@ -200,6 +203,10 @@ class World:
                 known[name] = upload(values, self.device)
         return known[name]
 
+    def new_revision(self) -> None:
+        """Note a change that moves no env and leaves its looks alone."""
+        self.revision += 1
+
     def redraw(self, envs: Index) -> None:
         """Note that some envs look different."""
         self.revision += 1
@@ -211,7 +218,7 @@ class World:
         if moved:
             self._note_move(envs)
         else:
-            self.revision += 1
+            self.new_revision()
 
     def set_pose(self, body: int, envs: Index, pose: Tensor) -> None:
         """Place a top-level body at `pose` (N, 7) float64. A free one keeps its arena-frame velocity."""
@@ -291,7 +298,7 @@ class World:
         scene = dataclasses.replace(self.scene, **changes)
         check_scene(self.engine, scene)
         self.scene = scene
-        self.revision += 1
+        self.new_revision()
 
     def _catch_up_loads(self) -> None:
         backend = self.backend
@@ -369,6 +376,15 @@ class World:
             _copy_into_start(new.parameter(name), old.parameter(name))
         if self.varied_parameters & {"body_mass", "body_ipos"}:
             new.refresh_constants(ALL)
+
+
+class _ClosedWorld:
+    """What is left of a world, so that an asset or a sensor that outlives it says why it cannot be read."""
+
+    is_closed = True
+
+    def __getattr__(self, name: str) -> Any:
+        raise (AttributeError if name.startswith("__") else RuntimeError)("this SimulationManager is closed")
 
 
 def _copy_into_start(larger: Tensor, smaller: Tensor) -> None:

@@ -18,7 +18,7 @@ from embodichain.lab.sim.sensors.contact.history import ContactHistory
 from embodichain.lab.sim.sensors.contact.sensor import ContactQueryCapabilities, ContactSensor
 from embodichain.lab.sim.sensors.inertial import ForceTorque, ForceTorqueCfg, Imu, ImuCfg
 from embodichain.lab.sim.sensors.mjcf import MjcfSensor, MjcfSensorCfg
-from embodichain.lab.sim.sensors.mounted import MountedSensor, MountedSensorCfg
+from embodichain.lab.sim.sensors.mount import MountedSensor, MountedSensorCfg
 from embodichain.lab.sim.sensors.noise import NoiseCfg
 from embodichain.lab.sim.sensors.ranges import HeightScan, HeightScanCfg, Lidar, LidarCfg
 

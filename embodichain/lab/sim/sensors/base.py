@@ -10,8 +10,8 @@ from torch import Tensor
 
 from embodichain.lab.sim.cfg import EntityCfg
 from embodichain.lab.sim.common import BatchEntity
-from embodichain.lab.sim.sensors.flaws import Flaws
-from embodichain.lab.sim.sensors.noise import NoiseCfg
+from embodichain.lab.sim.physics.staleness import Staleness
+from embodichain.lab.sim.sensors.noise import NoiseCfg, NoiseModel
 from embodichain.utils import Config, configclass
 from embodichain.utils.field_types import NonNegative, Quat, Vec3
 from embodichain.utils.memory import large_copy
@@ -62,7 +62,7 @@ class SensorCfg(EntityCfg):
         return True
 
     @property
-    def has_flaws(self) -> bool:
+    def needs_noise_model(self) -> bool:
         """Whether the reading differs from the clean one."""
         return bool(self.period or self.latency or self.noise)
 
@@ -74,19 +74,21 @@ class SensorCfg(EntityCfg):
 class BaseSensor(BatchEntity, ABC):
     """A sensor reads the world through `self.sim` and keeps its output in `self._data`, batch size [B]."""
 
-    flaws: Flaws | None = None
-    """The manager sets this if the config has any."""
+    noise_model: NoiseModel | None = None
+    """The manager sets this if the config has a period, a latency or noise."""
     updates_some_envs = False
     """Whether `update` takes `env_ids`, and then works on those alone."""
 
     def __init__(
         self, config: SensorCfg, device: torch.device | str = "cpu", *, num_instances: int | None = None
     ) -> None:
+        if hasattr(self, "sim"):
+            self.world = self.sim.world
         if num_instances is None:
             num_instances = self.sim.num_envs if hasattr(self, "sim") else 1
         super().__init__(config, device, num_instances)
         self._data = TensorDict(batch_size=[num_instances], device=self.device)
-        self._updated_at: int | None = None
+        self._stale = Staleness(num_instances)
         self._is_destroyed = False
 
     @abstractmethod
@@ -131,23 +133,23 @@ class BaseSensor(BatchEntity, ABC):
         """Called after `count` substeps, in place of `update_physics_step`, if there is a `sampling_key`."""
 
     def get_data(self, copy: bool = True, clean: bool = False) -> TensorDict:
-        """The reading, or with `clean` the present one without flaws.
+        """The reading, or with `clean` the present one without noise or latency.
 
         It is the caller's own, unless `copy=False` asks for the live buffer.
         """
-        self._checked_revision()
-        data = self.present() if clean or self.flaws is None else self.flaws.read()
+        self._check_readable()
+        data = self.present() if clean or self.noise_model is None else self.noise_model.read()
         return self._copied(data) if copy else data
 
     def present(self, env_ids: Tensor | None = None) -> TensorDict:
         """The live clean data, up to date in all envs, or at least in `env_ids`."""
-        revision = self._checked_revision()
-        if revision is not None and revision != self._updated_at:
+        self._check_readable()
+        if hasattr(self, "world") and self._stale.is_behind(self.world):
             if env_ids is not None and self.updates_some_envs:
                 self.update(env_ids=env_ids)
             else:
                 self.update()
-                self._updated_at = revision
+                self._stale.clear(self.world)
         return self._data
 
     def misses(self, key: str, data: TensorDict) -> Tensor:
@@ -156,10 +158,10 @@ class BaseSensor(BatchEntity, ABC):
             return ~data["is_valid"]
         return torch.zeros(data.shape, dtype=torch.bool, device=self.device)
 
-    def start_flawed(self, flawed: TensorDict, clean: TensorDict, env_ids: Tensor) -> None:
+    def before_noise(self, noisy: TensorDict, clean: TensorDict, env_ids: Tensor) -> None:
         """Apply a model of the sensor's own errors to some envs' sample, before the noise."""
 
-    def finish_flawed(self, flawed: TensorDict, clean: TensorDict, env_ids: Tensor) -> None:
+    def after_noise(self, noisy: TensorDict, clean: TensorDict, env_ids: Tensor) -> None:
         """Make the keys of some envs' sample agree again, after the noise."""
 
     def state_tensors(self) -> dict[str, Any]:
@@ -179,9 +181,9 @@ class BaseSensor(BatchEntity, ABC):
                 else rows.new_zeros(self.num_instances, *rows.shape[1:])
             )
             self._data[key] = whole.index_copy_(0, env_ids, rows)
-        self._updated_at = None
-        if self.flaws is not None:
-            self.flaws.restored()
+        self._stale.mark(env_ids)
+        if self.noise_model is not None:
+            self.noise_model.restored()
 
     def reset(self, env_ids: Ids = None) -> None:
         """Zero the data of some envs."""
@@ -197,25 +199,24 @@ class BaseSensor(BatchEntity, ABC):
         if hasattr(self, "sim"):
             self.sim.release_sensor(self)
         if type(self).__module__.startswith("embodichain."):  # A user's sensor may still need its attributes.
-            for name in [name for name in vars(self) if name.startswith("_") or name == "flaws"]:
+            for name in [name for name in vars(self) if name.startswith("_") or name == "noise_model"]:
                 delattr(self, name)  # They hold images and, through the scene, every mesh.
         self._is_destroyed = True
 
     def _forget(self, envs: Index) -> None:
         """What every `reset` does."""
-        self._updated_at = None
-        if self.flaws is not None:
-            self.flaws.reset(envs)
+        self._stale.mark(envs)
+        if self.noise_model is not None:
+            self.noise_model.reset(envs)
 
     def _copied(self, data: TensorDict) -> TensorDict:
         return data.apply(large_copy)
 
-    def _checked_revision(self) -> int | None:
-        """The world's revision, or None without a manager. It raises if the sensor can no longer be read."""
-        revision = self.sim.world.revision if hasattr(self, "sim") else None
+    def _check_readable(self) -> None:
+        if hasattr(self, "world") and self.world.is_closed:
+            raise RuntimeError("this SimulationManager is closed")
         if self._is_destroyed:
             raise RuntimeError(f"sensor {self.uid!r} was destroyed")
-        return revision
 
 
 def register_sensor(name: str, cfg_class: type[SensorCfg]) -> Callable[[Sensor], Sensor]:

@@ -10,7 +10,7 @@ from tensordict import TensorDict
 from torch import Tensor
 
 from embodichain.lab.sim.sensors.base import register_sensor
-from embodichain.lab.sim.sensors.mounted import MountedSensor, MountedSensorCfg
+from embodichain.lab.sim.sensors.mount import MountedSensor, MountedSensorCfg
 from embodichain.utils import ConfigError, configclass
 from embodichain.utils.kernels import Launcher
 from embodichain.utils.rotations import composed
@@ -94,14 +94,14 @@ class _LoadSensor(MountedSensor):
         """Set `_body`: the parent's, or the first that it is welded to. Returns the sensor's pose on that body."""
         if (parent := self._mount.parent) is None:
             raise ConfigError(f"a {self.cfg.sensor_type} needs one", "offset", "parent")
-        model, frame = self.sim.physics_model, parent.asset.frame_id(parent.name)
+        model, frame = self.world.model, parent.asset.frame_id(parent.name)
         self._asset, self._body, pose = parent.asset, frame, self._mount.local[0].double().cpu()
         if frame >= model.nbody:
             site = model.site(frame - model.nbody)
             self._body, pose = int(site.bodyid[0]), composed(_pose_of(site), pose)
         while whole_weld and not model.body_jntnum[self._body] and model.body_parentid[self._body]:
             self._body, pose = int(model.body_parentid[self._body]), composed(_pose_of(model.body(self._body)), pose)
-        self.sim.world.watch_loads(self._body)
+        self.world.watch_loads(self._body)
         return wp.transform(*pose.tolist())
 
 
@@ -153,12 +153,12 @@ class Imu(_LoadSensor):
     def state_tensors(self) -> dict[str, Tensor]:
         return {"sums": self._sums}
 
-    def finish_flawed(self, flawed: TensorDict, clean: TensorDict, env_ids: Tensor) -> None:
+    def after_noise(self, noisy: TensorDict, clean: TensorDict, env_ids: Tensor) -> None:
         if "orientation" in self.cfg.noise:
-            flawed["orientation"] = torch.nn.functional.normalize(flawed["orientation"])
+            noisy["orientation"] = torch.nn.functional.normalize(noisy["orientation"])
 
     def _measure(self) -> None:
-        world = self.sim.world
+        world = self.world
         if self._is_on_root:  # A free root's motion is in the state itself, and needs no kinematics.
             pose, velocity = self._asset.live.pose, self._asset.live.velocity
         else:
@@ -176,4 +176,4 @@ class ForceTorque(_LoadSensor):
         self._read = Launcher(_read_wrench, self.device, local=self._watch(whole_weld=False), **out)
 
     def update(self, **kwargs: Any) -> None:
-        self._read(self.num_instances, loads=self.sim.world.loads(self._body))
+        self._read(self.num_instances, loads=self.world.loads(self._body))

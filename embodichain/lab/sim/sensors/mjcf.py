@@ -42,7 +42,7 @@ class MjcfSensor(BaseSensor):
         self._ask_engine([*self.sim.sensors.values(), self])
 
     def update(self, **kwargs: Any) -> None:
-        world = self.sim.world
+        world = self.world
         if (readings := world.readings()) is not self._readings:  # The data are views, until the scene changes.
             sensors = map(world.model.sensor, self.scene_names)
             views = {
@@ -65,4 +65,4 @@ class MjcfSensor(BaseSensor):
 
     def _ask_engine(self, sensors: list[BaseSensor]) -> None:
         names = {name for sensor in sensors if isinstance(sensor, MjcfSensor) for name in sensor.scene_names}
-        self.sim.world.read_sensors(tuple(sorted(names)))
+        self.world.read_sensors(tuple(sorted(names)))

@@ -8,11 +8,9 @@ from tensordict import TensorDict
 from torch import Tensor
 
 from embodichain.lab.sim.assets import Node
-from embodichain.lab.sim.physics.staleness import Staleness
 from embodichain.lab.sim.render import RangeFinder, check_drawable
-from embodichain.lab.sim.sensors.attachment import body_of
 from embodichain.lab.sim.sensors.base import register_sensor
-from embodichain.lab.sim.sensors.mounted import MountedSensor, MountedSensorCfg
+from embodichain.lab.sim.sensors.mount import MountedSensor, MountedSensorCfg, body_of
 from embodichain.utils import ConfigError, configclass
 from embodichain.utils.field_types import Count, NonNegative, Positive, Range
 from embodichain.utils.memory import check_fits
@@ -125,7 +123,6 @@ class RangeSensor(MountedSensor):
         for part in owner.world.scene.parts:
             check_drawable(part.model)
         self._out = self._allocate(distance=(rays,), position=(rays, 3), is_valid=(rays,))
-        self._stale = Staleness(self.num_instances)
         self._finder: RangeFinder | None = None
 
     def check_asset(self, model: Any) -> None:
@@ -140,20 +137,20 @@ class RangeSensor(MountedSensor):
             self._finder = RangeFinder(
                 self.sim.renderer, self.cfg.rays(), limits, ignored, self._reads_inside, self._out, mount
             )
-        world = self.sim.world
+        world = self.world
         if len(ids := self._stale.find(world, env_ids)):
             self._finder.cast(world.frames()[0], self.get_arena_pose(), known_ids(ids, self.num_instances, self.device))
             self._stale.clear(world, ids)
 
-    def finish_flawed(self, flawed: TensorDict, clean: TensorDict, env_ids: Tensor) -> None:
+    def after_noise(self, noisy: TensorDict, clean: TensorDict, env_ids: Tensor) -> None:
         """A point moves along its ray with the error of its distance."""
         if "distance" in self.cfg.noise:
             pose = self.get_arena_pose(to_matrix=True)[env_ids]
             directions = (self._finder.directions[:, None] * pose[:, None, :3, :3]).sum(-1)  # type: ignore[union-attr]
-            flawed["distance"].clamp_(min=0)
-            flawed["position"].addcmul_(directions, (flawed["distance"] - clean["distance"])[..., None])
-        flawed["position"].mul_(flawed["is_valid"][..., None])
-        flawed["distance"].mul_(flawed["is_valid"])
+            noisy["distance"].clamp_(min=0)
+            noisy["position"].addcmul_(directions, (noisy["distance"] - clean["distance"])[..., None])
+        noisy["position"].mul_(noisy["is_valid"][..., None])
+        noisy["distance"].mul_(noisy["is_valid"])
 
 
 def _carrier_of(parent: Node) -> set[int]:

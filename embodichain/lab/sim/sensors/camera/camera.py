@@ -10,16 +10,14 @@ import torch
 from tensordict import TensorDict
 from torch import Tensor
 
-from embodichain.lab.sim.physics.staleness import Staleness
 from embodichain.lab.sim.render import IMAGE_LAYOUT, Views, check_drawable
 from embodichain.lab.sim.render.lens import LENS_MODELS
-from embodichain.lab.sim.sensors.attachment import body_of, resolve_parent_nodes
 from embodichain.lab.sim.sensors.base import BaseSensor, register_sensor
 from embodichain.lab.sim.sensors.camera.calibration import checked_intrinsics, intrinsic_matrices
 from embodichain.lab.sim.sensors.camera.cfg import CameraCfg
 from embodichain.lab.sim.sensors.camera.color_model import ColorModel
 from embodichain.lab.sim.sensors.camera.file_camera import FileMount
-from embodichain.lab.sim.sensors.mount import Mount
+from embodichain.lab.sim.sensors.mount import Mount, body_of, resolve_parent_nodes
 from embodichain.utils.memory import check_fits, large_zeros
 from embodichain.utils.rotations import as_pose_vectors, look_at_pose, pose_to_matrix, swap_camera_axes
 from embodichain.utils.tensors import Ids, Index, as_tensor, checked_values, count, fill, refuse_unless
@@ -64,7 +62,6 @@ class Camera(BaseSensor):
             self._intrinsics = self._default_intrinsics[:, None].repeat(1, self.num_instances, 1)
             colors = self.cfg.color_model
             self._color_model = ColorModel(colors, owner.num_envs, self.device) if colors else None
-        self._stale = Staleness(self.num_instances)
         self._group_id = next(_GROUP_IDS)
         self._images: dict[str, Tensor] = {}
         self._earlier: dict[str, Tensor] = {}
@@ -101,7 +98,7 @@ class Camera(BaseSensor):
     def begin_control_step(self) -> None:
         if self.cfg.enable_flow:
             earlier = self._earlier_state()
-            earlier["bodies"].copy_(self.sim.world.frames()[0][:, : earlier["bodies"].shape[1]])
+            earlier["bodies"].copy_(self.world.frames()[0][:, : earlier["bodies"].shape[1]])
             earlier["eyes"].copy_(torch.stack([self._pose_at(offset) for offset in self._eye_offsets], 1))
             earlier["is_set"].fill_(True)
 
@@ -119,7 +116,7 @@ class Camera(BaseSensor):
             RuntimeError: If there is not one node for each env.
             ValueError: If a node is missing.
         """
-        self._checked_revision()
+        self._check_readable()
         self._mount.attach(parent_nodes)
         if self.cfg.extrinsics.parent is None:  # As it now has one, its pos and quat are in OpenGL axes.
             self._initial_pose.copy_(self.cfg.initial_pose(is_mounted=True))
@@ -127,7 +124,7 @@ class Camera(BaseSensor):
 
     def get_local_pose(self, to_matrix: bool = False) -> Tensor:
         """The pose in the parent's frame, or in the arena's without a parent: (B, 7) or (B, 4, 4)."""
-        self._checked_revision()
+        self._check_readable()
         return pose_to_matrix(self._mount.local) if to_matrix else self._mount.local.clone()
 
     def get_arena_pose(self, to_matrix: bool = False) -> Tensor:
@@ -156,7 +153,7 @@ class Camera(BaseSensor):
 
     def get_intrinsics(self) -> Any:
         """The camera matrices (B, 3, 3)."""
-        self._checked_revision()
+        self._check_readable()
         return intrinsic_matrices(self._intrinsics[0])
 
     def set_intrinsics(self, intrinsics: Tensor, env_ids: Ids = None) -> None:
@@ -169,7 +166,8 @@ class Camera(BaseSensor):
 
     def update(self, env_ids: Tensor | None = None, **kwargs: Any) -> None:
         """Draw those of `env_ids`, or of all envs, whose world or camera has changed since they were last drawn."""
-        revision, world = self._checked_revision(), self.sim.world
+        self._check_readable()
+        world = self.world
         if not self._images:
             self._allocate()
         ids = self._stale.find(world, env_ids)
@@ -177,7 +175,6 @@ class Camera(BaseSensor):
             images = {key.removesuffix("_right"): x for key, x in self._images.items() if key.endswith("_right") == eye}
             self.sim.renderer.draw(own, ids, images)
         self._stale.clear(world, ids)
-        self._updated_at = revision if env_ids is None else None
 
     def misses(self, key: str, data: TensorDict) -> Tensor:
         pixels = data[key].reshape(*data[key].shape[:3], -1)
@@ -185,14 +182,14 @@ class Camera(BaseSensor):
             return torch.zeros_like(pixels[..., 0], dtype=torch.bool)
         return torch.zeros_like(pixels[..., 0], dtype=torch.bool) if key.startswith("color") else (pixels == 0).all(3)
 
-    def start_flawed(self, flawed: TensorDict, clean: TensorDict, env_ids: Tensor) -> None:
-        if self._color_model is not None and self.flaws is not None:
-            images = [flawed[key] for key in ("color", "color_right") if key in flawed]
-            self._color_model.apply(images, self.flaws.state_tensors()["stream"], env_ids)
+    def before_noise(self, noisy: TensorDict, clean: TensorDict, env_ids: Tensor) -> None:
+        if self._color_model is not None and self.noise_model is not None:
+            images = [noisy[key] for key in ("color", "color_right") if key in noisy]
+            self._color_model.apply(images, self.noise_model.state_tensors()["stream"], env_ids)
 
-    def finish_flawed(self, flawed: TensorDict, clean: TensorDict, env_ids: Tensor) -> None:
+    def after_noise(self, noisy: TensorDict, clean: TensorDict, env_ids: Tensor) -> None:
         for key in self.cfg.noise.keys() & {"depth", "depth_right"}:
-            flawed[key].clamp_(min=0)
+            noisy[key].clamp_(min=0)
 
     def state_tensors(self) -> dict[str, Any]:
         earlier = {"earlier": self._earlier_state()} if self.cfg.enable_flow else {}
@@ -229,14 +226,14 @@ class Camera(BaseSensor):
     def _new_mount(self) -> Mount:
         cfg = self.cfg
         if cfg.from_file is None:
-            return Mount(self.sim, cfg.initial_pose(), "fully" if cfg.extrinsics.turns_with_parent else "never")
+            return Mount(self.world, cfg.initial_pose(), "fully" if cfg.extrinsics.turns_with_parent else "never")
         mount = FileMount(self.sim, cfg.from_file)
         cfg.intrinsics = cfg.intrinsics or mount.intrinsics(cfg.width, cfg.height)
         return mount
 
     def _earlier_state(self) -> dict[str, Tensor]:
         """For flow, the poses at the start of the last control step. They are forgotten when the scene grows."""
-        size, bodies = self.num_instances, self.sim.world.scene.total("nbody") + 1
+        size, bodies = self.num_instances, self.world.scene.total("nbody") + 1
         if not self._earlier or self._earlier["bodies"].shape[1] != bodies:
             with torch.inference_mode(False):
                 self._earlier = {
@@ -251,7 +248,7 @@ class Camera(BaseSensor):
         return [(torch.tensor([0, 0, 0, 0, 0, 0, 1], dtype=torch.float32), self.cfg.get_intrinsics())]
 
     def _views(self) -> list[Views]:
-        cfg, bodies, parent = self.cfg, self.sim.world.frames()[0], self._mount.parent
+        cfg, bodies, parent = self.cfg, self.world.frames()[0], self._mount.parent
         mount = body_of(parent) if parent else getattr(self._mount, "body", 0)
         options = cfg.near, cfg.far, cfg.enable_shadows, cfg.enable_antialiasing, cfg.enable_sites, cfg.enable_tendons
         looks, views = self.sim.appearance.for_drawing(), []
@@ -267,7 +264,7 @@ class Camera(BaseSensor):
         return views
 
     def _pose_at(self, offset: Tensor | None) -> Tensor:
-        self._checked_revision()
+        self._check_readable()
         if self.cfg.extrinsics.parent is not None and not self.is_attached:
             raise RuntimeError(f"camera {self.uid!r} has a parent: call attach_to_parent_nodes before reading it")
         return self._mount.arena_pose(offset)
@@ -286,11 +283,9 @@ class Camera(BaseSensor):
         return checked_values(name, values, (count(envs, self.num_instances), width), self._initial_pose)
 
     def _touch(self, envs: Index) -> None:
-        self._checked_revision()
+        self._check_readable()
         self._stale.mark(envs)
-        self._updated_at = None
-        if self.flaws is not None:
-            self.sim.world.revision += 1  # Flaws learn of a change from this alone.
+        self.world.new_revision()
 
     def _layout(self) -> dict[str, tuple[tuple[int, ...], torch.dtype]]:
         size = self.num_instances, self.cfg.height, self.cfg.width

@@ -162,8 +162,8 @@ class CameraCfg(SensorCfg):
         return self.visualization_role == "sensor"
 
     @property
-    def has_flaws(self) -> bool:
-        return super().has_flaws or self.color_model is not None
+    def needs_noise_model(self) -> bool:
+        return super().needs_noise_model or self.color_model is not None
 
     def get_view_attrib(self) -> ViewFlags:
         """The enabled images, as flags."""
@@ -271,8 +271,8 @@ class StereoCameraCfg(CameraCfg):
             raise ConfigError("it needs enable_depth, and eyes that are apart", "depth_model")
 
     @property
-    def has_flaws(self) -> bool:
-        return super().has_flaws or self.depth_model is not None
+    def needs_noise_model(self) -> bool:
+        return super().needs_noise_model or self.depth_model is not None
 
     def get_data_types(self) -> list[str]:
         left = super().get_data_types()

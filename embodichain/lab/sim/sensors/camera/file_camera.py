@@ -69,7 +69,7 @@ class FileMount(Mount):
         if mode in offsets:
             mujoco.mju_mat2Quat(quat, model.cam_mat0[index].ravel())
         pose = np.r_[offsets.get(mode, model.cam_pos)[index], np.roll(quat, -1)]
-        super().__init__(sim, torch.tensor(pose, dtype=torch.float32), "fully")
+        super().__init__(sim.world, torch.tensor(pose, dtype=torch.float32), "fully")
         self.body = int(body)
         self._lens = float(model.cam_fovy[index]), model.cam_sensorsize[index].copy(), model.cam_intrinsic[index].copy()
         aimed_at = body_range(model, target, mode == mjtCamLight.mjCAMLIGHT_TARGETBODYCOM) if is_aimed else (-1, -1)

@@ -160,14 +160,10 @@ class PointCloud(BaseSensor):
         for camera, scan in zip(self._cameras, self._scans, strict=True):
             scan(len(totals) * camera.cfg.height, is_counting=False, counts=totals)
 
-    def present(self, env_ids: Tensor | None = None) -> TensorDict:
-        self._updated_at = None  # A camera may have been moved, which the world does not know of.
-        return super().present(env_ids)
-
-    def finish_flawed(self, flawed: TensorDict, clean: TensorDict, env_ids: Tensor) -> None:
+    def after_noise(self, noisy: TensorDict, clean: TensorDict, env_ids: Tensor) -> None:
         """A point that is dropped is 0 in every key."""
         for key in self.cfg.get_data_types()[:-1]:
-            flawed[key].view(*flawed["is_valid"].shape, -1).mul_(flawed["is_valid"][..., None])
+            noisy[key].view(*noisy["is_valid"].shape, -1).mul_(noisy["is_valid"][..., None])
 
     def get_arena_pose(self, to_matrix: bool = False) -> None:
         """It has none."""

@@ -97,12 +97,12 @@ class StereoCamera(Camera):
         """`Camera.get_opencv_calibration` of the left eye, and of the right."""
         return self._opencv_calibration(0), self._opencv_calibration(1)
 
-    def start_flawed(self, flawed: TensorDict, clean: TensorDict, env_ids: Tensor) -> None:
-        super().start_flawed(flawed, clean, env_ids)
-        if (model := self.cfg.depth_model) is None or self.flaws is None:
+    def before_noise(self, noisy: TensorDict, clean: TensorDict, env_ids: Tensor) -> None:
+        super().before_noise(noisy, clean, env_ids)
+        if (model := self.cfg.depth_model) is None or self.noise_model is None:
             return
         left, shifts = clean["depth"][..., 0], torch.zeros_like(clean["depth"])
-        self.sim.world.launchers[_match_eyes](
+        self.world.launchers[_match_eyes](
             left.numel(),
             into_right=self._into_right_pose,
             baseline=math.hypot(*self.cfg.left_to_right_pos),
@@ -110,13 +110,13 @@ class StereoCamera(Camera):
             envs=env_ids,
             left=left,
             right=clean["depth_right"][..., 0],
-            draws=self.flaws.gaussian("depth", left),
-            depth=flawed["depth"][..., 0],
+            draws=self.noise_model.gaussian("depth", left),
+            depth=noisy["depth"][..., 0],
             shifts=shifts[..., 0],
             **model.to_dict(),
         )
         if self.cfg.enable_disparity:
-            flawed["disparity"].add_(shifts).mul_(flawed["depth"] > 0)
+            noisy["disparity"].add_(shifts).mul_(noisy["depth"] > 0)
 
     def _eyes(self) -> list[tuple[Tensor, tuple[float, ...]]]:
         apart, lens = self.cfg.left_to_right.double(), self.cfg.get_intrinsics()  # Autocast leaves float64 alone.

@@ -13,6 +13,7 @@ import warp as wp
 from torch import Tensor
 
 from embodichain.lab.sim.assets import Articulation, Asset
+from embodichain.lab.sim.physics import World
 from embodichain.lab.sim.scene import GROUND, GROUND_ACTOR, mask_id_of
 from embodichain.utils.names import Patterns, as_list, lookup, match
 
@@ -46,17 +47,17 @@ def actor_id(actor: int, env: int, num_envs: int) -> int:
     return GROUND_ID + actor * num_envs + env
 
 
-def ids_of(actors: Sequence[int], sim: "SimulationManager") -> Tensor:
+def ids_of(actors: Sequence[int], world: World) -> Tensor:
     """`actor_id` of named actors in every env, (B, actors) int32."""
-    numbers = torch.tensor(actors, dtype=torch.int32, device=sim.device)
-    envs = torch.arange(sim.num_envs, dtype=torch.int32, device=sim.device)[:, None]
-    return GROUND_ID + (numbers * sim.num_envs + envs) * (numbers != GROUND_ACTOR)
+    numbers = torch.tensor(actors, dtype=torch.int32, device=world.device)
+    envs = torch.arange(world.num_envs, dtype=torch.int32, device=world.device)[:, None]
+    return GROUND_ID + (numbers * world.num_envs + envs) * (numbers != GROUND_ACTOR)
 
 
-def geom_ids_of(numbers: Sequence[int], sim: "SimulationManager") -> Tensor:
+def geom_ids_of(numbers: Sequence[int], world: World) -> Tensor:
     """The ids (B, geoms) int32 of geoms, from their `Actors.geom_numbers`."""
-    envs = torch.arange(sim.num_envs, device=sim.device)[:, None]
-    return (FIRST_GEOM_ID + torch.tensor(numbers, device=sim.device) * sim.num_envs + envs).int()
+    envs = torch.arange(world.num_envs, device=world.device)[:, None]
+    return (FIRST_GEOM_ID + torch.tensor(numbers, device=world.device) * world.num_envs + envs).int()
 
 
 def split_ids(ids: Tensor, num_envs: int) -> tuple[Tensor, Tensor]:

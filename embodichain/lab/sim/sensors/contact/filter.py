@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from embodichain.lab.sim.assets import Articulation
+from embodichain.lab.sim.physics import World
 from embodichain.lab.sim.scene.actors import with_named_geoms
 from embodichain.lab.sim.sensors.contact.actors import (
     FIRST_GEOM_ID,
@@ -42,16 +43,16 @@ def watched_actors(sim: "SimulationManager", cfg: ContactSensorCfg) -> list[int]
     return actors
 
 
-def geoms_among(sim: "SimulationManager", *ids: Tensor | None) -> set[int]:
+def geoms_among(world: World, *ids: Tensor | None) -> set[int]:
     """The `Actors.geom_numbers` of the geoms that some ids name."""
-    numbers = {x for own in ids if own is not None for x in split_ids(own, sim.num_envs)[0].unique().tolist()}
+    numbers = {x for own in ids if own is not None for x in split_ids(own, world.num_envs)[0].unique().tolist()}
     return {number - FIRST_GEOM_ID for number in numbers if number >= FIRST_GEOM_ID}
 
 
-def geom_labels(sim: "SimulationManager", numbers: set[int]) -> np.ndarray:
+def geom_labels(world: World, numbers: set[int]) -> np.ndarray:
     """For each geom of the model that is stepped, its number if that is among `numbers`, or else -1."""
-    named = {name: number for name, number in sim.world.scene.actors.geom_numbers.items() if number in numbers}
-    return with_named_geoms(sim.physics_model, np.full(sim.physics_model.ngeom, -1), named)
+    named = {name: number for name, number in world.scene.actors.geom_numbers.items() if number in numbers}
+    return with_named_geoms(world.model, np.full(world.model.ngeom, -1), named)
 
 
 def check_history(

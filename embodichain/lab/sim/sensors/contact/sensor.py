@@ -87,7 +87,7 @@ class ContactSensor(BaseSensor):
         def per_env(dtype: torch.dtype, *shape: int) -> Tensor:
             return torch.zeros(self.num_instances, *shape, dtype=dtype, device=self.device)
 
-        self.item_user_ids = contact_actors.ids_of(self._watched, self.sim).unique()
+        self.item_user_ids = contact_actors.ids_of(self._watched, self.world).unique()
         self.item_env_ids = contact_actors.split_ids(self.item_user_ids, self.num_instances)[1]
         self.item_user_env_ids_map = self.item_env_ids.new_full((int(self.item_user_ids.max()) + 1,), -1)
         self.item_user_env_ids_map[self.item_user_ids] = self.item_env_ids
@@ -101,7 +101,7 @@ class ContactSensor(BaseSensor):
         self._filled, self._cut, self._dropped = (per_env(torch.int32) for _ in range(3))
         self._cleared_serial = per_env(torch.int64) - 1
 
-        contacts, needed = self.sim.world.contacts, 2 if self.cfg.filter_need_both_actor else 1
+        contacts, needed = self.world.contacts, 2 if self.cfg.filter_need_both_actor else 1
         query = {"bounds": contacts.bounds, "lost": contacts.lost, "selected": selected, "needed": needed}
         self._filter_rows = Launcher(filter_rows, self.device, max_contacts=size, dropped=self._dropped, **query)
         self._label_geoms = Launcher(label_geoms, self.device, bounds=contacts.bounds)
@@ -150,7 +150,7 @@ class ContactSensor(BaseSensor):
         """
         data = super().get_data(copy, clean)
         if not (self._has_warned or checks_values()):  # The step's one read of the device will tell.
-            self.sim.world.faults.bitwise_or_((self._cut > 0).to(torch.uint8) * ROWS_CUT)
+            self.world.faults.bitwise_or_((self._cut > 0).to(torch.uint8) * ROWS_CUT)
         elif not self._has_warned and self._cut.any():
             self._has_warned = True
             warnings.warn(
@@ -162,18 +162,19 @@ class ContactSensor(BaseSensor):
 
     def update(self, **kwargs: Any) -> None:
         """Read the contacts of the substep just taken. No history advances."""
-        revision, contacts = self._checked_revision(), self.sim.world.contacts
+        self._check_readable()
+        contacts = self.world.contacts
         self._scatter_rows(
             self.num_instances, rows=contacts.rows, substep=contacts.substeps - 1, serial=contacts.serial
         )
-        self._updated_at = revision
+        self._stale.clear(self.world)
 
     def begin_control_step(self) -> None:
         """Start an interval in every history. Timers run on."""
         self._dropped.zero_()
-        if self._apart and self._labelled_scene is not self.sim.world.scene:  # Geoms are renumbered as it grows.
-            self._labels = {name: upload(geom_labels(self.sim, x), self.device) for name, x in self._apart.items()}
-            self._labelled_scene = self.sim.world.scene
+        if self._apart and self._labelled_scene is not self.world.scene:  # Geoms are renumbered as it grows.
+            self._labels = {name: upload(geom_labels(self.world, x), self.device) for name, x in self._apart.items()}
+            self._labelled_scene = self.world.scene
         for history in self.histories.values():
             history.begin_control_step()
 
@@ -183,7 +184,7 @@ class ContactSensor(BaseSensor):
         self.update_physics_steps(dt, 1)
 
     def update_physics_steps(self, dt: float, count: int) -> None:
-        contacts = self.sim.world.contacts
+        contacts = self.world.contacts
         substeps = range(contacts.substeps - count, contacts.substeps)
         if self._row_ids.shape[1] != contacts.capacity:
             self._row_ids = self._row_ids.new_empty(self.num_instances, contacts.capacity, 2)
@@ -203,7 +204,7 @@ class ContactSensor(BaseSensor):
     def reset(self, env_ids: Ids = None) -> None:
         """Clear the rows and the histories of some envs."""
         envs = self._envs(env_ids)
-        fill(self._cleared_serial, envs, self.sim.world.contacts.serial)
+        fill(self._cleared_serial, envs, self.world.contacts.serial)
         fill(self._dropped, envs)
         for history in self.histories.values():
             history.reset(envs)
@@ -213,10 +214,10 @@ class ContactSensor(BaseSensor):
         return {"dropped": self._dropped, "history": {name: x.state_tensors() for name, x in self.histories.items()}}
 
     def kept_data(self) -> dict[str, Tensor]:
-        return {"is_cleared": self._cleared_serial == self.sim.world.contacts.serial}
+        return {"is_cleared": self._cleared_serial == self.world.contacts.serial}
 
     def restored(self, data: Any, env_ids: Tensor) -> None:
-        self._cleared_serial[env_ids] = torch.where(data["is_cleared"], self.sim.world.contacts.serial, -1)
+        self._cleared_serial[env_ids] = torch.where(data["is_cleared"], self.world.contacts.serial, -1)
         super().restored({}, env_ids)
 
     def create_history(
@@ -235,7 +236,7 @@ class ContactSensor(BaseSensor):
         Any id may be a geom's. Such a geom counts apart from its link in this history, and those of
         `without_geoms` count for no link.
         """
-        self._checked_revision()
+        self._check_readable()
         if name in self.histories:
             raise ValueError(f"sensor {self.uid!r} already has a history named {name!r}")
         actor_ids = as_tensor(actor_ids, self.device)
@@ -244,7 +245,7 @@ class ContactSensor(BaseSensor):
         )
         if without_geoms is not None and (without_geoms < contact_actors.FIRST_GEOM_ID).any():
             raise ValueError("without_geoms must be ids from get_geom_ids")
-        apart = geoms_among(self.sim, actor_ids, counterpart_ids, without_geoms)
+        apart = geoms_among(self.world, actor_ids, counterpart_ids, without_geoms)
         with torch.inference_mode(False):
             history = ContactHistory(
                 actor_ids,
@@ -252,7 +253,7 @@ class ContactSensor(BaseSensor):
                 include_unknown_counterpart=include_unknown_counterpart,
                 force_threshold=force_threshold,
             )
-        check_history(self.sim, self.cfg, self._watched, history, geom_labels(self.sim, apart))
+        check_history(self.sim, self.cfg, self._watched, history, geom_labels(self.world, apart))
         self.histories[name] = history
         if apart:
             self._apart[name], self._labelled_scene = apart, None
@@ -264,11 +265,11 @@ class ContactSensor(BaseSensor):
         Links come in the order asked for. None selects all the links of an articulation. Its furniture is
         named like a link.
         """
-        return contact_actors.ids_of(contact_actors.find_actors(self.sim, uid, link_names), self.sim)
+        return contact_actors.ids_of(contact_actors.find_actors(self.sim, uid, link_names), self.world)
 
     def get_geom_ids(self, uid: str, geom_names: Patterns) -> Tensor:
         """For histories: ids (B, K) of an articulation's geoms, by name or regular expression, in that order."""
-        return contact_actors.geom_ids_of(contact_actors.find_geoms(self.sim, uid, geom_names), self.sim)
+        return contact_actors.geom_ids_of(contact_actors.find_geoms(self.sim, uid, geom_names), self.world)
 
     def get_actor_info(self, actor_id: int) -> ContactActorInfo:
         """What an id in `user_ids` stands for."""
@@ -304,7 +305,9 @@ class ContactSensor(BaseSensor):
         ]
         if not geoms:
             return counterparts
-        return torch.cat([counterparts.expand(self.num_instances, -1), contact_actors.geom_ids_of(geoms, self.sim)], 1)
+        return torch.cat(
+            [counterparts.expand(self.num_instances, -1), contact_actors.geom_ids_of(geoms, self.world)], 1
+        )
 
 
 _OWN_UPDATE_PHYSICS_STEP = ContactSensor.update_physics_step

@@ -13,9 +13,9 @@ from embodichain.lab.sim import SimulationManager, SimulationManagerCfg
 from embodichain.lab.sim.sensors import HeightScanCfg, ImuCfg, NoiseCfg, OffsetCfg
 
 
-def add_clock(sim, **flaws):
+def add_clock(sim, **options):
     """Its distance is 1 m, plus 1 mm for each substep since `ball.set_velocity(RISE)`."""
-    return sim.add_sensor(HeightScanCfg(size=(0, 0), offset=OffsetCfg(parent="ball"), **flaws))
+    return sim.add_sensor(HeightScanCfg(size=(0, 0), offset=OffsetCfg(parent="ball"), **options))
 
 
 RISE = [0, 0, 0.001 / DT]
@@ -85,11 +85,11 @@ def test_nothing_is_drawn_between_a_cameras_updates(make_sim, monkeypatch):
     assert drawn == [[0, 1, 2], [2], [0, 1], [2], [0, 1]]
 
 
-def noisy(make_sim, noise, num_envs=2000, seed=0, **flaws):
+def noisy(make_sim, noise, num_envs=2000, seed=0, **options):
     sim = make_sim(num_envs, gravity=(0, 0, 0))
     sim.seed(seed)
     add_ball(sim, init_pos=(0, 0, 1))
-    return sim, add_clock(sim, uid="clock", noise={"distance": noise}, **flaws)
+    return sim, add_clock(sim, uid="clock", noise={"distance": noise}, **options)
 
 
 def errors(sensor):
@@ -141,12 +141,12 @@ def test_images_take_noise_but_not_in_misses_or_alpha(make_sim):
     sim = make_sim(2)
     noise = {"depth": {"std": 0.01, "dropout": 0.1}, "color": {"std": 5}}
     camera = add_camera(sim, noise=noise, extrinsics={"eye": (0, 0, 1), "target": (5, 0, 1)})
-    flawed, clean = camera.get_data(), camera.get_data(clean=True)
-    kept = flawed["depth"] > 0
-    assert not (kept & (clean["depth"] == 0)).any() and (flawed["color"][..., 3] == 255).all()
+    noisy, clean = camera.get_data(), camera.get_data(clean=True)
+    kept = noisy["depth"] > 0
+    assert not (kept & (clean["depth"] == 0)).any() and (noisy["color"][..., 3] == 255).all()
     close(kept.sum() / (clean["depth"] > 0).sum(), 0.9, 0.03)
-    close((flawed["depth"] - clean["depth"])[kept].std(), 0.01, 1e-3)
-    close((flawed["color"].float() - clean["color"])[kept][:, :3].std(), 5, 0.3)
+    close((noisy["depth"] - clean["depth"])[kept].std(), 0.01, 1e-3)
+    close((noisy["color"].float() - clean["color"])[kept][:, :3].std(), 5, 0.3)
 
 
 def test_contact_rows_can_be_late(make_sim):
@@ -167,7 +167,7 @@ def test_noise_on_a_wrong_key_is_refused(make_sim, key, message):
     assert not sim.sensors
 
 
-def test_the_critic_reads_the_clean_value_while_the_policy_reads_the_flawed():
+def test_the_critic_reads_the_clean_value_while_the_policy_reads_the_noisy():
     imu = ImuCfg(uid="imu", offset=OffsetCfg(parent="robot"), noise={"ang_vel": NoiseCfg(std=0.5)})
     groups = {
         name: {
