@@ -109,12 +109,9 @@ def write_boxes(path, *centres):
     return path
 
 
-def test_a_concave_mesh_warns_unless_its_convex_parts_are_given(make_sim, tmp_path):
+def test_a_mesh_collides_as_the_parts_that_are_given(make_sim, tmp_path):
     whole = write_boxes(tmp_path / "both.obj", -0.5, 0.5)
     parts = [write_boxes(tmp_path / f"{side}.obj", side) for side in (-0.5, 0.5)]
-    with pytest.warns(UserWarning, match="concave"):
-        make_sim().add_rigid_object(RigidObjectCfg(shape=MeshCfg(whole, collision="hull"), init_pos=(0, 0, 0.1)))
-    make_sim().add_rigid_object(RigidObjectCfg(shape=MeshCfg(parts[0]), init_pos=(0, 0, 0.1)))
     sim = make_sim()
     mesh = sim.add_rigid_object(RigidObjectCfg(shape=MeshCfg(whole, 2, parts), mass=5, init_pos=(0, 0, 0.2)))
     balls = [add_ball(sim, f"ball_{x}", init_pos=(x, 0, 0.5)) for x in (0, 1)]

@@ -156,7 +156,7 @@ class ArticulationCfg(EntityCfg):
     """Sites to add, by name."""
     locked_joints: str | list[str] = []
     """Names or regular expressions of joints to weld at their starting positions."""
-    mesh_collision: Literal["parts", "hull"] = "parts"
+    mesh_collision: Literal["concave", "parts", "hull"] = "parts"
     """For a URDF's collision meshes, as `MeshCfg.collision`."""
     gltf_up: Literal["y", "z"] = "y"
     """As `MeshCfg.gltf_up`."""

@@ -45,12 +45,13 @@ class CylinderCfg(ShapeCfg):
 
 @configclass
 class MeshCfg(ShapeCfg):
-    """An STL, OBJ, DAE or GLB file. It collides as convex hulls: its own, or those of `collision_fpaths`."""
+    """An STL, OBJ, DAE or GLB file. It collides as it looks, or as the meshes of `collision_fpaths` do."""
 
     fpath: FilePath = MISSING
     scale: Positive | tuple[Positive, Positive, Positive] = 1.0
     collision_fpaths: list[FilePath] = []
-    collision: Literal["parts", "hull"] = "parts"
-    """Each separate part collides as its own convex hull. "hull" takes one for a file, or for each object of an OBJ."""
+    collision: Literal["concave", "parts", "hull"] = "concave"
+    """The default follows hollows and holes, with up to 48 convex hulls for each separate part. "parts" takes one hull
+    for each, and "hull" one for a file, or for each object of an OBJ."""
     gltf_up: Literal["y", "z"] = "y"
     """The axis that is up in glTF and GLB files. The format says Y, and they are turned upright; "z" leaves them."""

@@ -1,7 +1,5 @@
 """A rigid object's config, turned into a part."""
 
-import warnings
-
 import mujoco
 import numpy as np
 from mujoco import mjtGeom
@@ -12,8 +10,6 @@ from embodichain.lab.sim.scene.importers.mesh_geoms import HIDDEN_GROUP, MeshAss
 from embodichain.lab.sim.scene.part import Part, configured_pose, start_of
 from embodichain.lab.sim.scene.surfaces import LEAST_FRICTION
 from embodichain.lab.sim.shapes import CapsuleCfg, CubeCfg, CylinderCfg, MeshCfg, ShapeCfg, SphereCfg
-
-_CLEARLY_CONCAVE = 0.8  # A mesh's share of the volume of its hull.
 
 
 def rigid_part(uid: str, cfg: RigidObjectCfg) -> Part:
@@ -34,12 +30,6 @@ def rigid_part(uid: str, cfg: RigidObjectCfg) -> Part:
         model = spec.compile()
     except ValueError as error:
         raise ValueError(f"cannot build rigid object {uid!r} from {cfg.shape}: {error}") from None
-    if isinstance(cfg.shape, MeshCfg) and not cfg.shape.collision_fpaths and _is_concave(model):
-        warnings.warn(
-            f"{cfg.shape.fpath} is concave, but collides as its convex hull; "
-            "give its convex parts in MeshCfg.collision_fpaths",
-            stacklevel=3,
-        )
     return Part(
         uid,
         spec,
@@ -80,17 +70,3 @@ def _paint(spec: mujoco.MjSpec, geoms: list[mujoco.MjsGeom], cfg: RigidObjectCfg
             geom.material, geom.rgba = "material", mujoco.MjSpec().default.geom.rgba
         if cfg.rgba is not None:
             geom.rgba = cfg.rgba
-
-
-def _is_concave(model: mujoco.MjModel) -> bool:
-    """Whether a mesh that collides fills clearly less than its hull."""
-    for mesh in np.flatnonzero(model.mesh_graphadr >= 0):
-        graph, vertices = model.mesh_graph[model.mesh_graphadr[mesh] :], model.mesh_vert[model.mesh_vertadr[mesh] :]
-        hull_faces = graph[2 + 3 * graph[0] + 3 * graph[1] :][: 3 * graph[1]].reshape(
-            -1, 3
-        )  # The graph ends with them.
-        faces = model.mesh_face[model.mesh_faceadr[mesh] :][: model.mesh_facenum[mesh]]
-        volume, hull = (abs(np.linalg.det(vertices[own]).sum()) for own in (faces, hull_faces))
-        if volume < _CLEARLY_CONCAVE * hull:
-            return True
-    return False

@@ -1,9 +1,12 @@
 """Splitting a collision mesh into the parts that each get a convex hull."""
 
+import functools
+import itertools
 from typing import Any
 
 import numpy as np
 import scipy  # It loads its subpackages at their first use.
+from vhacdx import compute_vhacd
 
 from embodichain.lab.sim.scene.importers.mesh_files import MeshPiece, joined
 
@@ -11,6 +14,11 @@ from embodichain.lab.sim.scene.importers.mesh_files import MeshPiece, joined
 _FLAT = 1e-5
 _TOUCHING = 1e-3
 _HARDLY_OUTSIDE = 0.01
+_DEEP_HOLLOW = 0.04
+_SHALLOW_DENT = 0.015
+
+_MOST_SWELLING = 1.2  # Of merged hulls. More would make them overlap, and count mass twice.
+_MOST_HULLS, _MOST_HULL_VERTICES, _VOXELS = 48, 32, 200_000
 
 
 def convex_parts(pieces: list[MeshPiece]) -> list[MeshPiece]:
@@ -36,9 +44,65 @@ def convex_parts(pieces: list[MeshPiece]) -> list[MeshPiece]:
     return [joined(members[host]) for host in sorted(members)]
 
 
+def decomposed_parts(pieces: list[MeshPiece]) -> list[MeshPiece]:
+    """`convex_parts`, of which each that has a deep hollow is cut into hulls that follow its surface."""
+    return [hull for part in convex_parts(pieces) for hull in (_decomposed(part) if _is_concave(part) else [part])]
+
+
 def is_flat(points: np.ndarray) -> bool:
     """Whether points (N, 3) span no volume."""
     return bool(_least_spread(points) <= _FLAT * np.ptp(points, axis=0).max())
+
+
+def _is_concave(part: MeshPiece) -> bool:
+    """Whether some of its hull lies far from its surface."""
+    if is_flat(part.vertices):
+        return False
+    on_hull = _points_on(part.vertices[scipy.spatial.ConvexHull(part.vertices).simplices], 2000)
+    distances = scipy.spatial.KDTree(_points_on(part.vertices[part.faces], 50_000)).query(on_hull)[0]
+    return distances.max() > _DEEP_HOLLOW * np.ptp(part.vertices, axis=0).max()
+
+
+def _points_on(triangles: np.ndarray, count: int) -> np.ndarray:
+    """Points (count, 3) that are spread at random over triangles (T, 3, 3), the same ones each time."""
+    rng, areas = np.random.default_rng(0), np.linalg.norm(np.cross(*np.diff(triangles, axis=1).swapaxes(0, 1)), axis=1)
+    chosen = np.searchsorted(areas.cumsum(dtype=float), rng.random(count) * areas.sum(dtype=float))
+    return np.einsum("nc,ncx->nx", rng.dirichlet(np.ones(3), count), triangles[chosen.clip(max=len(areas) - 1)])
+
+
+def _decomposed(part: MeshPiece) -> list[MeshPiece]:
+    size, faces = np.ptp(part.vertices, axis=0).max(), np.c_[np.full(len(part.faces), 3), part.faces].ravel()
+    found = compute_vhacd(
+        part.vertices / size, faces, _MOST_HULLS, _VOXELS, maxNumVerticesPerCH=_MOST_HULL_VERTICES, asyncACD=False
+    )
+    hulls = [scipy.spatial.ConvexHull(_thickened(MeshPiece(*hull), _TOUCHING).vertices) for hull in found]
+    no_faces = np.zeros((0, 3), np.int32)  # MuJoCo finds a hull's own.
+    return [MeshPiece((x.points[x.vertices] * size).astype(np.float32), no_faces) for x in _merged(hulls)]
+
+
+def _merged(hulls: list[Any]) -> list[Any]:
+    """Fewer hulls for nearly the same solid of size 1. V-HACD gives as many as it may, and each costs in every step."""
+    planes = np.concatenate([hull.equations for hull in hulls]).astype(np.float32)
+    firsts, left = np.cumsum([0, *(len(hull.equations) for hull in hulls[:-1])]), set(range(len(hulls)))
+
+    volumes = [hull.volume for hull in hulls]
+
+    @functools.cache
+    def union(first: int, second: int) -> tuple[float, Any]:
+        """The hull of two, after how far it reaches out of the solid."""
+        hull = scipy.spatial.ConvexHull(np.concatenate([hulls[x].points[hulls[x].vertices] for x in (first, second)]))
+        if hull.volume > _MOST_SWELLING * (volumes[first] + volumes[second]):
+            return np.inf, hull
+        heights = _points_on(hull.points[hull.simplices], 1000).astype(np.float32) @ planes[:, :3].T + planes[:, 3]
+        return np.maximum.reduceat(heights, firsts, 1).min(1).max(), hull
+
+    while len(left) > 1:
+        pair = min(itertools.combinations(sorted(left), 2), key=lambda pair: union(*pair)[0])
+        if union(*pair)[0] > _SHALLOW_DENT:
+            break
+        left, hulls = left - set(pair) | {len(hulls)}, [*hulls, union(*pair)[1]]
+        volumes.append(volumes[pair[0]] + volumes[pair[1]])
+    return [hulls[index] for index in sorted(left)]
 
 
 def _least_spread(points: np.ndarray) -> float:

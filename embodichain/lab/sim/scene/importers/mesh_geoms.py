@@ -7,7 +7,7 @@ import mujoco
 import numpy as np
 from mujoco import mjtMeshInertia
 
-from embodichain.lab.sim.scene.importers.convex_parts import convex_parts, is_flat
+from embodichain.lab.sim.scene.importers.convex_parts import convex_parts, decomposed_parts, is_flat
 from embodichain.lab.sim.scene.importers.mesh_files import MESH_SUFFIXES, MeshPiece, joined, read_mesh
 
 HIDDEN_GROUP = 3
@@ -37,8 +37,10 @@ class MeshAssets:
     def hulls(self, path: Path, scale: np.ndarray) -> list[dict[str, Any]]:
         """A convex geom for each part of the file."""
         if (key := ("hull", path, *scale)) not in self._geoms:
-            if self._collision == "parts":
-                pieces = read_mesh(path, self._gltf_up, convex_parts)
+            if self._collision != "hull":
+                pieces = read_mesh(
+                    path, self._gltf_up, convex_parts if self._collision == "parts" else decomposed_parts
+                )
             else:
                 pieces = self._read(path)
                 # Tools for convex decomposition write each hull as an object of an OBJ file.
