@@ -15,6 +15,7 @@ from embodichain.lab.sim.physics.mujoco_native import NativeBatch
 from embodichain.lab.sim.render import Renderer
 from embodichain.utils.config_files import overlay
 from embodichain.utils.cores import usable_cores
+from embodichain.utils.kernels import PART
 
 _STEPS_PER_ROUND = 3
 
@@ -76,8 +77,8 @@ def _cpu_seconds(function: Callable[[], object]) -> float:
 
 def _seconds_to_wake(threads: int) -> float:
     """The time of a shared section that has no work, once the threads have gone to sleep."""
-    pool, times = KernelThreads(threads), []
+    pool, no_work, times = KernelThreads(threads), np.zeros(threads, PART), []
     for _ in range(21):
         time.sleep(0.001)
-        times.append(timed(pool.run, np.zeros((threads, 3), np.intp)))
+        times.append(timed(pool.run, no_work.ctypes.data))
     return statistics.median(times)

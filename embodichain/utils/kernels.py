@@ -47,13 +47,20 @@ def capturing() -> Iterator[None]:
         _IS_CAPTURING.reset(token)
 
 
+PART = np.dtype([(name, np.intp) for name in ("function", "bounds", "arguments", "own_arguments", "rest_bytes")])
+"""One thread's part of a launch, which is the call `function(bounds, own_arguments)`, or nothing if `function` is 0.
+
+`own_arguments` start with the part's `first_thread`. The thread copies the rest from the launch's `arguments`.
+"""
+
+
 class ThreadPool(Protocol):
     """What `spread_over` needs. `physics.kernel_threads` has one."""
 
     size: int
 
-    def run(self, calls: np.ndarray) -> None:
-        """Make the C calls (N, 3) at once, each given as the addresses of a function and its two arguments."""
+    def run(self, parts: int) -> None:
+        """Make `size` C calls at once. `parts` is the address of their `PART` records."""
 
 
 _POOL: ContextVar[ThreadPool | None] = ContextVar("pool", default=None)
@@ -101,8 +108,8 @@ class Launcher:
     On the CPU a kernel is a C function of its bounds and a struct of its arguments. Warp packs that
     struct anew for each launch, which costs more than most of our kernels do, so it is kept here.
 
-    A kernel whose threads write to separate places can use several cores, inside `spread_over`. It takes
-    `first_thread: int`, which the launcher supplies, and adds that to `wp.tid()`.
+    A kernel whose threads write to separate places can use several cores, inside `spread_over`. Its first argument is
+    `first_thread: int`, which the launcher supplies, and it adds that to `wp.tid()`.
     """
 
     def __init__(self, kernel: Any, device: torch.device, *, divides_from: Any = 2048, **arguments: Any) -> None:
@@ -116,7 +123,7 @@ class Launcher:
         self._bounds: dict[int, Any] = {}
         self._bound: dict[str, Any] = dict.fromkeys(self._kinds)
         self._layouts: dict[str, tuple[object, Any, Any]] = dict.fromkeys(self._kinds, (None, None, None))
-        self._divides_from = divides_from if "first_thread" in self._kinds else math.inf
+        self._divides_from = divides_from if next(iter(self._kinds), None) == "first_thread" else math.inf
         self._division: _Division | None = None
         self.bind(**arguments, **{"first_thread": 0} if "first_thread" in self._kinds else {})
 
@@ -157,13 +164,13 @@ class Launcher:
         if self._function is None:
             return self._launch_through_warp(threads)
         if threads >= self._divides_from and (pool := _POOL.get()):
-            return pool.run(self._divided(threads, min(pool.size, threads)))
+            return pool.run(self._divided(threads, pool.size))
         self._function(self._bounds.get(threads) or self._new_bounds(threads), self._packed_pointer)
 
-    def _divided(self, threads: int, parts: int) -> np.ndarray:
+    def _divided(self, threads: int, parts: int) -> int:
         if self._division is None or self._division.key != (threads, parts):
             self._division = _Division(self._launch, self._packed, threads, parts)
-        return self._division.calls()
+        return self._division.address
 
     def _new_bounds(self, threads: int) -> Any:
         self._launch.set_dim(threads)
@@ -197,22 +204,16 @@ class _Division:
     def __init__(self, launch: Any, packed: Any, threads: int, parts: int) -> None:
         self.key = threads, parts
         ends = np.arange(parts + 1) * threads // parts
-        self._bounds = []
-        for size in np.diff(ends).tolist():
-            launch.set_dim(size)
-            self._bounds.append(launch.bounds)
-        self._packed = np.frombuffer(packed, np.int32)
-        self._copies = np.tile(self._packed, (parts, 1))
-        self._firsts, self._column = ends[:-1], type(packed).first_thread.offset // self._packed.itemsize
+        self._copies = np.empty((parts, ctypes.sizeof(packed) // 4), np.int32)
+        self._table, self._bounds = np.zeros(parts, PART), []
         function = ctypes.cast(launch.hooks.forward, ctypes.c_void_p).value
-        rows = zip(self._bounds, self._copies, strict=True)
-        self._calls = np.array([(function, ctypes.addressof(x), copy.ctypes.data) for x, copy in rows], np.intp)
-
-    def calls(self) -> np.ndarray:
-        """For `ThreadPool.run`, with the arguments that are bound now."""
-        self._copies[:] = self._packed
-        self._copies[:, self._column] = self._firsts
-        return self._calls
+        self._copies[:, 0] = ends[:-1]
+        for part in np.flatnonzero(np.diff(ends)):
+            launch.set_dim(int(ends[part + 1] - ends[part]))
+            self._bounds.append(launch.bounds)
+            addresses = ctypes.addressof(launch.bounds), ctypes.addressof(packed), self._copies[part].ctypes.data
+            self._table[part] = function, *addresses, self._copies[part, 1:].nbytes
+        self.address: int = self._table.ctypes.data
 
 
 @functools.cache

@@ -25,6 +25,11 @@ def is_host(device: torch.device) -> bool:
     return device.type == "cpu"
 
 
+def on_host(flags: list[Tensor]) -> list[np.ndarray]:
+    """Tensors of one shape as arrays: views on the CPU, and from a GPU in a single transfer."""
+    return [x.numpy() for x in flags] if is_host(flags[0].device) else list(torch.stack(flags).numpy(force=True))
+
+
 def large_zeros(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
     """Zeros that on the CPU take no memory or time until they are written, and then come in huge pages."""
     if not is_host(device):

@@ -100,6 +100,12 @@ def quat_of_yaw(radians: Tensor) -> Tensor:
     return torch.stack([zero, zero, half.sin(), half.cos()], -1)
 
 
+def turned_about_z(quat: Tensor, radians: Tensor) -> Tensor:
+    """Orientations (..., 4), turned by angles (...) about the outer frame's Z."""
+    (x, y, z, w), half = quat.unbind(-1), radians.unsqueeze(-1) * 0.5
+    return half.cos() * quat + half.sin() * torch.stack([-y, x, w, -z], -1)
+
+
 def yaw_frame(pose: Tensor) -> Tensor:
     """Level poses (..., 7) with the positions and the headings of `pose`."""
     return torch.cat([pose[..., :3], quat_of_yaw(yaw_of(pose[..., 3:]))], -1)

@@ -4,6 +4,7 @@ import torch
 from scenes import VELOCITY_TASK, G, close
 
 from embodichain.lab.gym.task_files import load_task
+from embodichain.utils.rotations import rotate, yaw_frame
 
 ROUGH = "EmbodiChain/QuadrupedRough-v0"
 ZERO = torch.zeros(16, 12)
@@ -55,6 +56,30 @@ def test_leaving_the_terrain_is_a_time_out(envs):
     envs.robot.set_local_pose([-6.5, 0, 0.4, 0, 0, 0, 1], env_ids=[3])
     _, _, terminated, truncated, _ = envs.step(ZERO)
     assert truncated.nonzero().tolist() == [[3]] and not terminated.any()
+
+
+def test_the_scan_and_the_rim_follow_their_formulas_on_robots_that_fly_off_the_terrain():
+    config = {"events": {"push": None}, "sim": {"ground": False}, "sensor": [{"uid": "scan", "resolution": 0.5}]}
+    envs = gym.make_vec(ROUGH, num_envs=4, config=config, autoreset_mode="Disabled")
+    envs.reset(seed=0)
+    terrain, (low, high), seen = envs.terrain, envs.terrain.bounds, set()
+    outward = torch.tensor([[1.0, 0], [-1, 0], [0, 1], [0, -1]])
+    start = (low + high) / 2 + outward * ((high - low) / 2 - 1.6)
+    pose = envs.robot.get_local_pose()
+    envs.robot.set_local_pose(torch.cat([start, terrain.get_heights(start)[:, None] + 1.6, pose[:, 3:]], 1))
+    envs.robot.set_velocity(torch.nn.functional.pad(3 * outward, (0, 1)), [0, 0, 2])
+    offsets = torch.tensor(envs.sim.get_sensor("scan").cfg.rays()[0], dtype=torch.float32)
+    for _ in range(22):
+        obs, *_, info = envs.step(ZERO[:4])
+        base = envs.robot.get_local_pose()
+        points = base[:, None, :2] + rotate(yaw_frame(base)[:, None, 3:], offsets)[..., :2]
+        is_void = ((points < low) | (points > high)).any(2)
+        expected = (base[:, 2:3] - terrain.get_heights(points) - 0.3).clamp(-1, 1).where(~is_void, 1)
+        close(obs["critic"][:, envs.observation_layout["critic"]["height_scan"]], expected, 1e-3)
+        is_near = ((base[:, :2] < low + 1) | (base[:, :2] > high - 1)).any(1)
+        assert torch.equal(info["terminations"]["off_terrain"], is_near)
+        seen |= {(bool(is_near.all()), bool((is_void.any(1) & (expected < 1).any(1)).all()))}
+    assert {(False, False), (True, True)} <= seen
 
 
 def test_one_file_describes_a_scene_and_its_typos_are_placed(tmp_path):

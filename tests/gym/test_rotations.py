@@ -50,6 +50,7 @@ def test_slerp_covers_its_share_of_the_shortest_turn():
 
 def test_a_yaw_frame_is_level_and_points_where_x_does():
     level = matrices(r.yaw_frame(torch.cat([POINTS[0], A], 1))[:, 3:])
+    close(matrices(r.turned_about_z(A, POINTS[0, :, 0])), matrices(r.quat_of_yaw(POINTS[0, :, 0])) @ matrices(A), 1e-5)
     close(level[:, :, 2], [0, 0, 1])
     close(level[:, :2, 0], torch.nn.functional.normalize(matrices(A)[:, :2, 0]), 1e-4)
     close(r.wrap_angle(torch.tensor([0.1, 4, -4, 7])), [0.1, 4 - 2 * np.pi, 2 * np.pi - 4, 7 - 2 * np.pi])

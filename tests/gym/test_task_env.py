@@ -53,6 +53,15 @@ def test_next_step_spends_a_step_on_the_reset_and_ignores_its_action(cart):
     assert not step(envs, 9)[3].any() and envs.step(ZERO)[3].all()
 
 
+@pytest.mark.parametrize("mode", ["SameStep", "NextStep"])
+def test_w1_the_logged_sums_grow_by_each_steps_reward_across_the_ends_of_episodes(cart, mode):
+    envs, before = cart(mode), 0
+    for _ in range(25):
+        _, reward, *_, info = envs.step(ZERO)
+        close(info["log"]["x"] - before, reward)
+        before = info["log"]["x"] * ~info["_log"]
+
+
 def test_disabled_leaves_resets_to_the_mask(cart):
     envs = cart(AutoresetMode.DISABLED)
     close(step(envs, 10)[0]["x"], 0.2)

@@ -34,6 +34,7 @@ from embodichain.lab.sim.sensors import Camera
 from embodichain.lab.sim.snapshots import restore_snapshot, take_snapshot
 from embodichain.utils.cores import SerialTorch
 from embodichain.utils.kernels import spread_over
+from embodichain.utils.memory import on_host
 from embodichain.utils.names import NamedTable, Patterns, as_list, lookup, unknown
 from embodichain.utils.rng import EnvRandom
 from embodichain.utils.tensors import (
@@ -143,9 +144,9 @@ class TaskEnv(VectorEnv[Any, Any, Any]):
             self.sim.advance(self.substeps, before_substep)
 
             ends, terminations = self.termination_manager.evaluate(waiting)
-            reward = self.reward_manager.evaluate(ends.is_void)
+            reward, episode_sums = self.reward_manager.evaluate(ends.is_void, waiting)
             info = {
-                "log": self.reward_manager.episode_sums(),
+                "log": episode_sums,
                 "_log": ends.ended,
                 "terminations": terminations,
                 "metrics": self.metric_manager.evaluate(),
@@ -290,10 +291,10 @@ class TaskEnv(VectorEnv[Any, Any, Any]):
     def render(self) -> Any:
         """The "record" camera's RGB image of each env, as a sequence that draws only those that are read."""
         self._check_open()
-        if self._film_camera is None:
+        if self._record_camera is None:
             raise RuntimeError('render() needs an env that was made with render_mode="rgb_array"')
         with self._own_settings():
-            return Frames(self._film_camera.capture(), self.num_envs)
+            return Frames(self._record_camera.capture(), self.num_envs)
 
     def close_extras(self, **kwargs: Any) -> None:
         self._kernel_threads.close()
@@ -302,7 +303,7 @@ class TaskEnv(VectorEnv[Any, Any, Any]):
         for name in [
             name
             for name in vars(self)
-            if name.endswith(("_manager", "_timers", "_with_state", "_robot", "_film_camera"))
+            if name.endswith(("_manager", "_timers", "_with_state", "_robot", "_record_camera"))
         ]:
             delattr(self, name)
 
@@ -315,7 +316,7 @@ class TaskEnv(VectorEnv[Any, Any, Any]):
         cameras = [x for x in self.sim.sensors.values() if isinstance(x, Camera) and not x.is_observed]
         if self.render_mode and not cameras:
             raise ValueError('render_mode needs a camera with visualization_role="record" in the task\'s sensor list')
-        self._film_camera = cameras[0] if cameras else None
+        self._record_camera = cameras[0] if cameras else None
         self.histories = NamedTable(
             "history", {name: add_history(self.sim, name, x) for name, x in cfg.histories.items()}
         )
@@ -355,21 +356,22 @@ class TaskEnv(VectorEnv[Any, Any, Any]):
         """Count the step on the timers, and learn where there is work to do. This is the step's one wait for a GPU."""
         timers_due = self._timers.tick(is_paused=ends.is_idle)
         to_reset = ends.ended if self._mode is AutoresetMode.SAME_STEP else waiting
-        on_device = torch.cat([torch.stack([self.sim.world.faults, ends.newly_ended, to_reset]), timers_due])
-        faults, newly_ended_rows, reset_rows, *timer_rows = on_device.numpy(force=True)
-        if self._mode is AutoresetMode.NEXT_STEP:
-            self._awaits_reset.copy_(ends.ended)
+        flags = on_host([self.sim.world.faults, ends.newly_ended, to_reset, *timers_due])
+        faults, newly_ended_rows, reset_rows, *timer_rows = flags
         self.sim.handle_faults(faults)
 
         def envs_in(mask: np.ndarray) -> Tensor | None:
-            return known_ids(np.flatnonzero(mask), self.num_envs, self.device) if np.count_nonzero(mask) else None
+            return known_ids(ids, self.num_envs, self.device) if len(ids := mask.nonzero()[0]) else None
 
         timers = {path: envs_in(rows) for path, rows in zip(self._timers.periods, timer_rows, strict=True)}
-        return _Due(
+        due = _Due(
             envs_in(newly_ended_rows) if self.cfg.curriculum else None,
             envs_in(reset_rows),
             {path: env_ids for path, env_ids in timers.items() if env_ids is not None},
         )
+        if self._mode is AutoresetMode.NEXT_STEP:
+            self._awaits_reset.copy_(ends.ended)
+        return due
 
     def _reset_envs(self, env_ids: Tensor) -> None:
         self.sim.reset(env_ids)

@@ -132,8 +132,8 @@ class ObservationManager:
         self.layout = {name: group.layout for name, group in self._groups.items()}
         with config_path("observed_sensors"):
             self._sensors = {uid: env.sim.get_sensor(uid) for uid in env.cfg.observed_sensors}
-            if films := [uid for uid, sensor in self._sensors.items() if not sensor.is_observed]:
-                raise ValueError(f'the cameras {films} have visualization_role="record", and are no observation')
+            if unobserved := [uid for uid, sensor in self._sensors.items() if not sensor.is_observed]:
+                raise ValueError(f'the cameras {unobserved} have visualization_role="record", and are no observation')
         if self._sensors and "sensor" in self._groups:
             raise ValueError('an observation group cannot be named "sensor", where the observed sensors go')
         example = self.final(self._everyone)

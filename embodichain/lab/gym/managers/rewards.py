@@ -22,17 +22,21 @@ def _add_up(
     values: wp.array2d[float],
     weights: wp.array[float],
     is_void: wp.array[wp.bool],
+    waiting: wp.array[wp.bool],
     sums: wp.array2d[float],
     reward: wp.array[float],
 ) -> None:
-    """Torch would add the terms in an order that depends on the env's place in the batch."""
+    """Torch would add the terms in an order that depends on the env's place in the batch.
+
+    `values` (terms, B) are overwritten with a copy of the new sums.
+    """
     env = first_thread + wp.tid()
     total = wp.float32(0.0)
-    if not is_void[env]:
-        for term in range(weights.shape[0]):
-            value = values[term, env] * weights[term]
-            sums[term, env] = sums[term, env] + value
-            total += value
+    for term in range(weights.shape[0]):
+        value = wp.where(is_void[env], 0.0, values[term, env] * weights[term])
+        total += value
+        sums[term, env] = wp.where(waiting[env], 0.0, sums[term, env] + value)
+        values[term, env] = sums[term, env]
     reward[env] = total
 
 
@@ -48,15 +52,14 @@ class RewardManager:
         self._weights = self.sums.new_tensor([cfg.weight * env.control_dt for cfg in env.cfg.rewards.values()])
         self._add_up = Launcher(_add_up, env.device, weights=self._weights, sums=self.sums)
 
-    def evaluate(self, is_void: Tensor) -> Tensor:
-        """This step's reward (B,), which is 0 where `is_void` (B,) is true."""
-        reward = self.sums.new_empty(self._env.num_envs)
-        self._add_up(self._env.num_envs, values=stacked(self.terms, self.sums), is_void=is_void, reward=reward)
-        return reward
+    def evaluate(self, is_void: Tensor, waiting: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        """This step's reward (B,), and a copy of each term's `sums`.
 
-    def episode_sums(self) -> dict[str, Tensor]:
-        """A copy of `sums`, by the terms' names."""
-        return dict(zip(self.terms, self.sums.clone().unbind(), strict=True))
+        The reward is 0 where `is_void` (B,) is true. Where `waiting` (B,) is, the sums are the next episode's, so 0.
+        """
+        reward, values = self.sums.new_empty(self._env.num_envs), stacked(self.terms, self.sums)
+        self._add_up(self._env.num_envs, values=values, is_void=is_void, waiting=waiting, reward=reward)
+        return reward, dict(zip(self.terms, values.unbind(), strict=True))
 
     def reset(self, env_ids: Tensor) -> None:
         """Start new sums in some envs."""

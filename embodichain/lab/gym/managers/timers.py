@@ -70,10 +70,10 @@ class Timers:
         """Start every timer anew in some envs."""
         self._restart(env_ids.shape[0], periods=self._periods, remaining=self.remaining, envs=env_ids)
 
-    def tick(self, is_paused: Tensor) -> Tensor:
-        """Count one step where `is_paused` (B,) is false. Returns where each timer ran out, (timers, B)."""
+    def tick(self, is_paused: Tensor) -> tuple[Tensor, ...]:
+        """Count one step where `is_paused` (B,) is false. Returns where (B,) each timer ran out."""
         self._tick(self._env.num_envs, is_paused=is_paused)
-        return self._is_due
+        return self._due_rows
 
     def follow(self) -> None:
         """Take up changed periods. A wait under way stretches or shrinks with its period, and a new timer starts."""
@@ -100,4 +100,5 @@ class Timers:
             self._periods = upload(list(self.periods.values()), env.device, torch.float32).view(-1, 2)
             self.remaining = torch.ones(len(self.periods), env.num_envs, dtype=torch.int32, device=env.device)
             self._is_due = torch.zeros_like(self.remaining, dtype=torch.bool)
+        self._due_rows = self._is_due.unbind()
         self._tick.bind(periods=self._periods, remaining=self.remaining, is_due=self._is_due)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from embodichain.lab.gym.task_env import TaskEnv
-from embodichain.utils.rotations import quat_multiply, quat_of_yaw
+from embodichain.utils.rotations import turned_about_z
 
 
 def push(env: TaskEnv, env_ids: Tensor, speed: float = 0.5, asset: str | None = None) -> None:
@@ -25,8 +25,8 @@ def randomize_root(
     """Put the root within `shift` metres of its start along X and Y, turned by up to `yaw` radians."""
     moved = env.asset(asset)
     start, draws = moved.default_pose, env.rng.uniform((-shift, -shift, -yaw), (shift, shift, yaw), env_ids=env_ids)
-    position = start[:3] + torch.nn.functional.pad(draws[:, :2], (0, 1))
-    moved.set_local_pose(torch.cat([position, quat_multiply(quat_of_yaw(draws[:, 2]), start[3:])], 1), env_ids)
+    xy, z = start[:2] + draws[:, :2], start[2].expand(len(draws), 1)
+    moved.set_local_pose(torch.cat([xy, z, turned_about_z(start[3:], draws[:, 2])], 1), env_ids)
 
 
 class RandomizeJoints:

@@ -11,7 +11,7 @@ STANDING_STILL = 0.1
 
 def is_told_to_move(env: TaskEnv, command: str = "velocity") -> Tensor:
     """Where (B,) a command is not near zero."""
-    return env.commands[command].norm(dim=1) > STANDING_STILL
+    return env.commands[command].square().sum(1) > STANDING_STILL**2
 
 
 class FeetAirTime:

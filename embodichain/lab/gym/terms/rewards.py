@@ -57,9 +57,7 @@ def joint_deviation(env: TaskEnv, joints: Names = ".*", asset: str | None = None
 def joint_limits(env: TaskEnv, share: float = 0.9, joints: Names = ".*", asset: str | None = None) -> Tensor:
     """How far, in sum, the joints are outside the middle `share` of their ranges."""
     robot = env.articulation(asset)
-    qpos, (low, high) = robot.live.qpos, robot.qpos_limits.unbind(1)
-    margin = ((high - low) * ((1 - share) / 2)).nan_to_num(posinf=0)
-    excess = qpos - qpos.clamp(low + margin, high - margin)
+    excess = robot.live.qpos - robot.live.qpos.clamp(*robot.soft_qpos_limits(share))
     return excess[:, env.joint_ids(joints, asset)].abs().sum(1)
 
 

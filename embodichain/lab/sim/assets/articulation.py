@@ -67,6 +67,7 @@ class Articulation(Asset):
         }
         self._default_control = self._floats(part.start["ctrl"][order])
         self._qpos_limits = self._limits(model.jnt_limited, model.jnt_range)[joints.tolist()]
+        self._soft_limits: tuple[float | None, Any] = None, None
         self._control_limits = self._limits(model.actuator_ctrllimited[order], model.actuator_ctrlrange[order])
         self._effort_limits = self._floats(drives.effort_limits(model)[joints])
         index_of = {joint: index for index, joint in enumerate(joints)}
@@ -107,6 +108,14 @@ class Articulation(Asset):
     def effort_limits(self) -> Tensor:
         """The largest force or torque (J,) that each joint's drive applies, infinite where it has none."""
         return self._effort_limits.clone()
+
+    def soft_qpos_limits(self, share: float) -> tuple[Tensor, Tensor]:
+        """The lower and the upper ends (J,) of the middle `share` of each joint's range. Clone them to change them."""
+        if share != self._soft_limits[0]:
+            low, high = self._qpos_limits.unbind(1)
+            margin = ((high - low) * ((1 - share) / 2)).nan_to_num(posinf=0, neginf=0)
+            self._soft_limits = share, (low + margin, high - margin)
+        return self._soft_limits[1]
 
     def find_joints(self, patterns: Patterns) -> list[int]:
         """Indices into `joint_names` of the joints that regular expressions match in full."""

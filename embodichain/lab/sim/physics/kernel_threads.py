@@ -8,13 +8,15 @@ from typing import Any
 
 import mujoco
 import numba
-import numpy as np
 from numba import carray, types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
 from embodichain.lab.sim.physics.mujoco_native import NativeBatch
+from embodichain.utils.kernels import PART
 
 _KERNEL = types.ExternalFunctionPointer(types.void(types.intp, types.intp), None)
+_FIRST_THREAD_BYTES = 4
 
 
 @intrinsic
@@ -25,11 +27,21 @@ def _call(context: Any, function: Any, bounds: Any, arguments: Any) -> Any:
     return types.void(types.intp, types.intp, types.intp), generate
 
 
-@numba.cfunc(types.void(types.voidptr, types.voidptr, types.intc, types.CPointer(types.intp)), cache=True)
-def _run_part(model: Any, data: Any, part: int, table: Any) -> None:
-    function, bounds, arguments = carray(table, (part + 1, 3))[part]
-    if function:
-        _call(function, bounds, arguments)
+@intrinsic
+def _copy(context: Any, target: Any, source: Any, size: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        pointers = [builder.inttoptr(address, cgutils.voidptr_t) for address in values[:2]]
+        cgutils.raw_memcpy(builder, *pointers, values[2], 1)
+
+    return types.void(types.intp, types.intp, types.intp), generate
+
+
+@numba.cfunc(types.void(types.voidptr, types.voidptr, types.intc, types.voidptr), cache=True)
+def _run_part(model: Any, data: Any, index: int, table: Any) -> None:
+    part = carray(table, index + 1, PART)[index]
+    if part.function:
+        _copy(part.own_arguments + _FIRST_THREAD_BYTES, part.arguments + _FIRST_THREAD_BYTES, part.rest_bytes)
+        _call(part.function, part.bounds, part.own_arguments)
 
 
 class KernelThreads:
@@ -37,14 +49,13 @@ class KernelThreads:
 
     def __init__(self, size: int) -> None:
         self.size = size
-        self._parts = np.arange(size, dtype=np.int32)
         self._batch: NativeBatch | None = None
 
-    def run(self, calls: np.ndarray) -> None:
-        """Make at most `size` calls at once. A row of `calls` has the addresses of a function and its two arguments."""
+    def run(self, parts: int) -> None:
+        """Make `size` C calls at once. `parts` is the address of their `PART` records."""
         if self._batch is None:
             self._batch = NativeBatch(mujoco.MjModel.from_xml_string("<mujoco/>"), self.size, self.size)
-        self._batch.apply(_run_part.address, calls.ctypes.data, self._parts[: len(calls)])
+        self._batch.apply(_run_part.address, parts)
 
     def close(self) -> None:
         """End the threads."""

@@ -105,6 +105,7 @@ class ContactHistory:
         self.live = SimpleNamespace(**{x: self._zeros(var.type.dtype) for x, var in cast(Any, Tracked).vars.items()})
         """The same fields without copies, for terms. Read them; clone what you keep or change."""
         self._contact_count = torch.zeros(self.num_envs, dtype=torch.int32, device=self.device)
+        self._of_one_interval = [self._contact_count, *(getattr(self.live, name) for name in _OF_ONE_INTERVAL)]
         state = {"state": struct_of(Tracked, **vars(self.live)), "contact_count": self._contact_count}
         self._clear_envs = Launcher(clear_envs, self.device, **state)
         self._reduce_rows = Launcher(
@@ -131,9 +132,7 @@ class ContactHistory:
 
     def begin_control_step(self) -> None:
         """Start an interval: clear its events and peaks. Timers run on."""
-        self._contact_count.zero_()
-        for name in _OF_ONE_INTERVAL:
-            getattr(self.live, name).zero_()
+        torch._foreach_zero_(self._of_one_interval)
 
     def reset(self, env_ids: Ids | slice = None) -> None:
         """Clear everything in some envs. Their bodies start out of contact."""
