@@ -167,7 +167,7 @@ def checked_value(name: str, value: Any, validator: TypeAdapter[Any]) -> Any:
         checked = validator.validate_python((value,))[0]
     except ValidationError as error:
         # Of a union's complaints, the most telling is one that got past the check of the type.
-        detail = min(error.errors(), key=lambda detail: detail["type"].endswith("_type"))
+        detail = min(error.errors(), key=lambda detail: (_is_of_another_type(detail), -len(detail["loc"])))
         path = [part for part in detail["loc"][1:] if "[" not in str(part) and "float" not in str(part)]
         cause = detail.get("ctx", {}).get("error")
         if isinstance(cause, ConfigError):
@@ -175,6 +175,10 @@ def checked_value(name: str, value: Any, validator: TypeAdapter[Any]) -> Any:
         raise ConfigError(f"{detail['msg']}, got {detail['input']!r}", name, *path) from None
     _refuse_booleans_as_numbers(value, checked, name)
     return checked
+
+
+def _is_of_another_type(detail: Any) -> bool:
+    return detail["type"].endswith("_type") or "or a dict, got" in detail["msg"]
 
 
 def _refuse_booleans_as_numbers(given: Any, checked: Any, *path: object) -> None:

@@ -12,7 +12,8 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from embodichain.utils.rotations import as_pose_vectors
 
 
-def _ordered(bounds: tuple[float, float]) -> tuple[float, float]:
+def ordered(bounds: tuple[float, float]) -> tuple[float, float]:
+    """The validator of a range."""
     if bounds[0] > bounds[1]:
         raise ValueError("a range is (low, high)")
     return bounds
@@ -49,9 +50,9 @@ Fraction = Annotated[float, Field(ge=0, le=1)]
 Count = Annotated[int, Field(gt=0, lt=2**63)]
 Vec3 = tuple[float, float, float]
 Quat = Annotated[tuple[float, float, float, float], AfterValidator(_not_zero)]
-Range = Annotated[tuple[float, float], AfterValidator(_ordered)]
-NonNegativeRange = Annotated[tuple[NonNegative, NonNegative], AfterValidator(_ordered)]
-Period = Annotated[tuple[Positive, Positive], AfterValidator(_ordered)]
+Range = Annotated[tuple[float, float], AfterValidator(ordered)]
+NonNegativeRange = Annotated[tuple[NonNegative, NonNegative], AfterValidator(ordered)]
+Period = Annotated[tuple[Positive, Positive], AfterValidator(ordered)]
 Transform = Annotated[np.ndarray, BeforeValidator(_rigid_transform)]
 Function = Annotated[Callable[..., Any], BeforeValidator(_imported)]
 FilePath = Annotated[str, BeforeValidator(_path_text)]

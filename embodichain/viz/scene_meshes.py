@@ -12,9 +12,9 @@ from embodichain.lab.sim.render.geometry import rgba_of, visible_geoms
 from embodichain.lab.sim.render.geometry.meshes import hfield_triangles, mesh_triangles
 
 
-def body_meshes(model: mujoco.MjModel) -> Iterator[tuple[int, trimesh.Trimesh]]:
-    """Each geom's body, and its mesh. Endless planes are left out."""
-    for geom in visible_geoms(model):
+def body_meshes(model: mujoco.MjModel, variants: np.ndarray) -> Iterator[tuple[int, int, trimesh.Trimesh]]:
+    """Each geom's body, its entry in `Scene.geom_variants`, and its mesh. Endless planes are left out."""
+    for geom in np.union1d(visible_geoms(model), np.flatnonzero(variants >= 0)).astype(int):
         if model.geom_type[geom] != mjtGeom.mjGEOM_PLANE or model.geom_size[geom, :2].all():
             mesh, uvs = _shape(model, geom)
             pose = trimesh.transformations.quaternion_matrix(model.geom_quat[geom])
@@ -28,7 +28,7 @@ def body_meshes(model: mujoco.MjModel) -> Iterator[tuple[int, trimesh.Trimesh]]:
                 alphaMode="BLEND" if colour[3] < 1 else "OPAQUE",
             )
             mesh.visual = trimesh.visual.TextureVisuals(uv=uvs, material=material)
-            yield int(model.geom_bodyid[geom]), mesh.apply_transform(pose)
+            yield int(model.geom_bodyid[geom]), int(variants[geom]), mesh.apply_transform(pose)
 
 
 def _shape(model: mujoco.MjModel, geom: int) -> tuple[trimesh.Trimesh, np.ndarray | None]:

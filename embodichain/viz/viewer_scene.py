@@ -22,10 +22,11 @@ class SceneView:
         self._sim, model = sim, sim.mj_model
         self._root = scene.add_frame("/arena", show_axes=False)
         self._bodies: dict[int, Any] = {}
-        for index, (body, mesh) in enumerate(body_meshes(model)):
+        self._meshes: list[tuple[int, int, Any]] = []
+        for index, (body, variant, mesh) in enumerate(body_meshes(model, sim.world.scene.geom_variants())):
             if body not in self._bodies:
                 self._bodies[body] = scene.add_frame(f"/arena/{body}", show_axes=False)
-            scene.add_mesh_trimesh(f"/arena/{body}/{index}", mesh)
+            self._meshes.append((body, variant, scene.add_mesh_trimesh(f"/arena/{body}/{index}", mesh)))
         if sim.cfg.ground:
             scene.add_grid("/arena/ground", 200, 200, position=model.geom(GROUND).pos, fade_distance=30)
         self._metres_per_newton = _METRES_PER_WEIGHT / max(9.81 * model.body_mass[model.body_weldid > 0].sum(), 1e-3)
@@ -50,6 +51,10 @@ class SceneView:
         self._root.position = (0.0, 0.0, 0.0) if centre is None else (*(-centre[:2]).tolist(), 0.0)
         for body, frame in self._bodies.items():
             frame.position, frame.wxyz = poses[body, :3], np.roll(poses[body, 3:], 1)
+        looks = self._sim.world.shapes.looks[env].tolist()
+        for body, variant, mesh in self._meshes:
+            if body < len(looks):
+                mesh.visible, mesh.scale = variant in (-1, looks[body][0]), looks[body][1]
         self._arrows.points = np.concatenate(
             [np.zeros((0, 2, 3), np.float32), *(self._forces(x, env) for x in self._touches)]
         )

@@ -3,13 +3,14 @@
 from typing import Annotated, Any, Literal
 
 from mujoco import MjSpec
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from embodichain.lab.sim.shapes import ShapeCfg
 from embodichain.utils import MISSING, Config, configclass
-from embodichain.utils.field_types import Count, FilePath, Fraction, NonNegative, Positive, Transform, Vec3
+from embodichain.utils.field_types import Count, FilePath, Fraction, NonNegative, Positive, Transform, Vec3, ordered
 
 _EngineCount = Annotated[int, Field(gt=0, lt=2**31)]
+_Scale = Annotated[float, Field(ge=0.25, le=4)]
 PerJoint = NonNegative | dict[str, NonNegative] | None
 
 LONGEST_DT = 0.005
@@ -77,8 +78,12 @@ class RigidObjectCfg(EntityCfg):
 
     init_pos: Vec3 = (0.0, 0.0, 0.0)
     init_rot: Vec3 = (0.0, 0.0, 0.0)
-    shape: ShapeCfg = MISSING
+    shape: ShapeCfg | Annotated[list[ShapeCfg], Field(min_length=1)] = MISSING
+    """A list, or a `MeshCfg` of a folder, gives variants, of which each env has one."""
+    scale_range: Annotated[tuple[_Scale, _Scale], AfterValidator(ordered)] = (1.0, 1.0)
+    """What `set_scale` can do to a mesh, and what the event `randomize_shape` draws from."""
     mass: Positive = 1.0
+    """Of every variant, at every scale."""
     friction: NonNegative | None = None
     """None is 1 for a dynamic object; the others then take the friction of what touches them."""
     softness: Positive | None = None

@@ -48,6 +48,7 @@ class MeshCfg(ShapeCfg):
     """An STL, OBJ, DAE or GLB file. It collides as it looks, or as the meshes of `collision_fpaths` do."""
 
     fpath: FilePath = MISSING
+    """A folder stands for every mesh file in it or below it, in the order of their paths."""
     scale: Positive | tuple[Positive, Positive, Positive] = 1.0
     collision_fpaths: list[FilePath] = []
     collision: Literal["concave", "parts", "hull"] = "concave"

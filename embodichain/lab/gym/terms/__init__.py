@@ -2,6 +2,7 @@
 
 from embodichain.lab.gym.terms.events import RandomizeJoints, push, randomize_root
 from embodichain.lab.gym.terms.feet import FeetAirTime, airborne, feet_slip, single_stance, uneven_gait
+from embodichain.lab.gym.terms.objects import object_pose, object_size, place_on_surface, randomize_shape
 from embodichain.lab.gym.terms.observations import (
     air_time,
     base_angular_velocity,
@@ -73,10 +74,14 @@ __all__ = [
     "joint_positions",
     "joint_velocities",
     "latest_action",
+    "object_pose",
+    "object_size",
     "off_terrain",
+    "place_on_surface",
     "projected_gravity",
     "push",
     "randomize_root",
+    "randomize_shape",
     "roll_pitch_rate",
     "sensor_data",
     "single_stance",

@@ -4,6 +4,8 @@ B is the number of envs, and N the number in `env_ids`. Getters return float32 c
 at once, and take one row per selected env or a single row for all of them.
 """
 
+import functools
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import mujoco
@@ -16,6 +18,7 @@ from embodichain.lab.sim.physics import LiveState, World
 from embodichain.lab.sim.physics.delays import delay_buffers, restart_buffers
 from embodichain.lab.sim.scene import Part, mask_id_of
 from embodichain.lab.sim.scene.drives import scalar_joints
+from embodichain.lab.sim.scene.variants import bounds_of
 from embodichain.utils.names import Patterns, lookup, match
 from embodichain.utils.rotations import as_pose_vectors, composed, pose_to_matrix, relative_pose
 from embodichain.utils.tensors import Ids, Index, as_index, as_tensor, checked_values, count, refuse_unless, take
@@ -238,6 +241,62 @@ class RigidObject(Asset):
     def mask_id(self) -> int:
         """The object's id in `sim.mask_labels`."""
         return mask_id_of(self.actor_of(self.root_name))
+
+    @property
+    def num_variants(self) -> int:
+        """How many shapes its config lists."""
+        return len(self._bounds)
+
+    @property
+    def variant_ids(self) -> Tensor:
+        """Which of them each env has, (B,) int64. At first, env i has variant `i % num_variants`."""
+        return self.world.shapes.of(self._root)[0]
+
+    def set_variant(self, ids: Tensor | Sequence[int] | int, env_ids: Ids = None) -> None:
+        """Give envs other shapes (N,), with the pose, the mass and the scale that they have."""
+        envs, shapes = self._envs(env_ids), self.world.shapes
+        ids, message = self._rows("ids", ids, envs), f"{self.uid!r} has the variants 0 to {self.num_variants - 1}"
+        refuse_unless((ids >= 0) & (ids < self.num_variants) & (ids % 1 == 0), message)
+        if self.num_variants > 1:
+            shapes.set(self._root, envs, ids.long(), shapes.of(self._root, envs)[1])
+
+    def get_scale(self) -> Tensor:
+        """The factor (B,) on its size in each env."""
+        return self.world.shapes.of(self._root)[1]
+
+    def set_scale(self, scale: Tensor | float, env_ids: Ids = None) -> None:
+        """Scale it about its origin by (N,), and keep its mass. A mesh takes the nearest multiple of 0.05.
+
+        An object with a mesh among its shapes is held to its config's `scale_range`.
+        """
+        envs, shapes, variants = self._envs(env_ids), self.world.shapes, self._part.variants
+        if variants is None:
+            raise RuntimeError(f"{self.uid!r} belongs to a file; only an object from add_rigid_object can be scaled")
+        scale = self._parameter_rows("scale", scale, envs)
+        refuse_unless(scale > 0, "scale must be positive")
+        has_mesh = any(shape.hulls for shape in variants.shapes)
+        if has_mesh:
+            low, high = variants.hull_scales[[0, -1]]
+            message = f"{self.uid!r} has meshes for scales from {low:g} to {high:g}: widen its config's scale_range"
+            refuse_unless((scale > low - 1e-6) & (scale < high + 1e-6), message)
+        if variants.needs_hulls or not has_mesh:
+            shapes.set(self._root, envs, shapes.of(self._root, envs)[0], scale)
+
+    def get_bounds(self) -> Tensor:
+        """The lowest and the highest corner (B, 2, 3) of the box around each env's shape, in the object's own frame."""
+        variants, scales = self.world.shapes.of(self._root)
+        return self._bounds[variants] * scales[:, None, None]
+
+    @functools.cached_property
+    def _bounds(self) -> Tensor:
+        part = self._part
+        bounds = (
+            [x.bounds for x in part.variants.shapes]
+            if part.variants
+            else [bounds_of(part.model, self._loose_body or 1)]
+        )
+        with torch.inference_mode(False):
+            return as_tensor(np.array(bounds), self.device, torch.float32)
 
     def get_mass(self) -> Tensor:
         """The mass in each env, (B,)."""

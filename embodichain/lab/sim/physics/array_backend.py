@@ -118,6 +118,9 @@ class ArrayBackend(ABC):
     def state(self, name: str) -> Tensor:
         return self._array(name)
 
+    def use_geoms(self, body: int, geoms: slice, envs: Index, is_used: Tensor) -> None:  # noqa: B027
+        """These engines pass over a mesh geom that has no mesh, and keep nothing else about a body's geoms."""
+
     def changed(self, envs: Index, moved: bool) -> None:
         self._has_frames, self._has_dynamics = self._has_frames and not moved, False
 

@@ -59,6 +59,12 @@ class Backend(Protocol):
     def set_surface_velocities(self, geoms: Tensor, velocities: Tensor) -> None:
         """Set `geom_surfacevel` (B, G, 6) of some `geoms` (G,) on mocap bodies."""
 
+    def use_geoms(self, body: int, geoms: slice, envs: Index, is_used: Tensor) -> None:
+        """Note that a body's `geoms` differ between envs, and which of them (N, geoms) some envs have any use for.
+
+        An unused one has been made a speck inside another, or been given no mesh.
+        """
+
     def changed(self, envs: Index, moved: bool) -> None:
         """Forget what was derived for some envs. `moved` is False if poses and velocities still hold."""
 

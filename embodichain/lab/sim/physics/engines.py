@@ -36,6 +36,8 @@ def check_scene(engine: str, scene: Scene) -> None:
     if engine == "mjx":
         from embodichain.lab.sim.physics.mjx_backend import check_supported
 
+        if any(part.variants and len(part.variants.shapes) > 1 for part in scene.parts):
+            raise ValueError('the backend "mjx" cannot give envs their own shapes or sizes')
         check_supported(scene.physics_model)
 
 

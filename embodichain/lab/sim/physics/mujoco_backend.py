@@ -19,6 +19,7 @@ from embodichain.lab.sim.scene.surfaces import firm_solref
 from embodichain.utils.tensors import ALL, Index, host_rows
 
 _STATE_NAMES = {"qacc_warmstart": "warmstart", "plugin_state": "plugin"}
+_OWN_BOUNDS = ("geom_rbound", "geom_aabb")  # For a mesh, `set_const` would put back those of the shared model.
 _CREEP = 1e-100  # MuJoCo skips surface velocities in a model whose own are all zero.
 
 
@@ -93,6 +94,13 @@ class MujocoBackend:
 
     def set_surface_velocities(self, geoms: Tensor, velocities: Tensor) -> None:
         self.parameter("geom_surfacevel")[:, geoms] = velocities + _CREEP
+
+    def use_geoms(self, body: int, geoms: slice, envs: Index, is_used: Tensor) -> None:
+        for name in ("geom_contype", "geom_conaffinity"):
+            self.parameter(name)[envs, geoms] = is_used.int()
+        self.parameter("body_bvhadr")[envs, body] = -1  # Its hierarchy of boxes fits only the model's own geoms.
+        self.parameter("body_sameframe")[envs, body] *= bool(self._model.body_simple[body])
+        self.parameter("geom_sameframe")[envs, geoms] = 0
 
     def changed(self, envs: Index, moved: bool) -> None:
         stages, rows = self._arrays["stages"], host_rows(envs)
@@ -186,7 +194,11 @@ class MujocoBackend:
 
     def _apply(self, callback: int, ids: np.ndarray | None = None, save: bool = False) -> None:
         if self._any_old_constants:  # Put off until now, since one reset's events may change masses several times.
-            self._batch.set_const(np.flatnonzero(self._has_old_constants).astype(np.int32))
+            old = np.flatnonzero(self._has_old_constants).astype(np.int32)
+            kept = {name: self._parameters[name].numpy()[old] for name in _OWN_BOUNDS if name in self._parameters}
+            self._batch.set_const(old)
+            for name, values in kept.items():
+                self._parameters[name].numpy()[old] = values
             self._has_old_constants[:] = self._any_old_constants = False
         self._batch.apply(callback, self._job_address, ids, save)
 

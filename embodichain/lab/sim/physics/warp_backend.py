@@ -70,10 +70,10 @@ def _place_geoms(
 ) -> None:
     """This engine places fixed geoms only once. Its quaternions hold wxyz."""
     env, geom = wp.tid()
-    outer, inner = xquat[env, geom_body[geom]], geom_quat[0, geom]
+    outer, inner = xquat[env, geom_body[geom]], geom_quat[env % geom_quat.shape[0], geom]
     turn = wp.quat(outer[1], outer[2], outer[3], outer[0])
     quat = turn * wp.quat(inner[1], inner[2], inner[3], inner[0])
-    geom_xpos[env, geom] = xpos[env, geom_body[geom]] + wp.quat_rotate(turn, geom_pos[0, geom])
+    geom_xpos[env, geom] = xpos[env, geom_body[geom]] + wp.quat_rotate(turn, geom_pos[env % geom_pos.shape[0], geom])
     geom_xquat[env, geom] = wp.quat(quat[3], quat[0], quat[1], quat[2])
 
 
@@ -133,7 +133,7 @@ class WarpBackend(ArrayBackend):
                 own = self._parameters[name] = wp.to_torch(shared).repeat_interleave(self._num_envs, 0)
             setattr(self._m, name, wp.from_torch(own, shared.dtype))
             self.graphs.clear()  # They hold the shared array's address.
-        self._has_misplaced_geoms |= name == "body_pos"
+        self._has_misplaced_geoms |= name in ("body_pos", "geom_pos")
         return self._parameters[name]
 
     def set_friction(self, envs: Index, friction: Tensor) -> None:

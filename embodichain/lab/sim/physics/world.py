@@ -16,6 +16,7 @@ from embodichain.lab.sim.physics.contact_rows import ContactRows
 from embodichain.lab.sim.physics.delays import delay_buffers, restart_buffers
 from embodichain.lab.sim.physics.engines import check_scene, checked_engine, make_backend
 from embodichain.lab.sim.physics.kinematic import KinematicMotion
+from embodichain.lab.sim.physics.object_shapes import ObjectShapes
 from embodichain.lab.sim.physics.pose_kernels import check_poses, place_free_body, spin_free_body
 from embodichain.lab.sim.scene import Part, Scene
 from embodichain.lab.sim.scene.checks import scene_warnings
@@ -61,6 +62,7 @@ class World:
         """(B, bodies + 1), as `Scene.body_friction`, once one has been set."""
         self._nominal: tuple[Scene | None, dict[str, Tensor]] = None, {}
         self.moved_fixed_bodies: set[int] = set()
+        self.shapes = ObjectShapes(self)
         self.launchers = Launchers(self.device)
         """Launches that are bound to the backend's memory, and are dropped with it."""
         self._all_envs = torch.arange(cfg.num_envs, device=self.device)
@@ -86,11 +88,15 @@ class World:
     def add(self, part: Part) -> None:
         """Append a part to the scene."""
         cfg = self.scene.cfg.replace(physics_dt=self.scene.dt) if self.keeps_time_step else self.scene.cfg
-        scene = dataclasses.replace(self.scene, cfg=cfg, parts=[*self.scene.parts, part])
+        has_other_centres = bool(part.variants and (len(part.variants.shapes) > 1 or part.variants.needs_hulls))
+        shifts_mass = self.scene.shifts_mass or has_other_centres
+        scene = dataclasses.replace(self.scene, cfg=cfg, parts=[*self.scene.parts, part], shifts_mass=shifts_mass)
         check_scene(self.engine, scene)
         self._check_memory(scene)
         for message in scene_warnings(scene, is_too_late=self.keeps_time_step and self._is_time_step_open):
             warnings.warn(message, stacklevel=4)
+        if part.variants:
+            self.shapes.add(self.scene.total("nbody") + 1, part)
         self.scene = scene
         self.redraw(ALL)
 
@@ -263,7 +269,10 @@ class World:
 
     def set_mass(self, bodies: Index, envs: Index, mass: Tensor) -> None:
         """Set masses (N, bodies), and scale each body's nominal inertia with its mass."""
-        nominal_mass, nominal_inertia = self.nominal("body_mass")[bodies], self.nominal("body_inertia")[bodies]
+        nominal_mass, nominal_inertia = (
+            self.nominal("body_mass")[bodies],
+            self.shapes.nominal("body_inertia", envs)[:, bodies],
+        )
         message = "mass must be positive, and 0 for a link without mass, which has no inertia to scale"
         refuse_unless((nominal_mass > 0) == (mass > 0), message)
         inertia = self.parameter("body_inertia")
@@ -281,7 +290,7 @@ class World:
         """Put centres of mass at `shifts` (N, bodies, 3) from their nominal places, in the bodies' axes."""
         self.allow_mass_shifts()
         centres = self.parameter("body_ipos")
-        put(centres, envs, bodies, (self.nominal("body_ipos")[bodies] + shifts).to(centres))
+        put(centres, envs, bodies, (self.shapes.nominal("body_ipos", envs)[:, bodies] + shifts).to(centres))
         self.backend.refresh_constants(envs)
         self.changed(envs)
 
@@ -341,6 +350,7 @@ class World:
         kinematic = KinematicMotion(self.scene, new) if self.model.nmocap else None
         if self._built is not None:
             self._carry_over(*self._built, new)
+        self.shapes.write_into(new)
         if self._kinematic and kinematic:
             for name, values in kinematic.state_tensors().items():
                 _copy_into_start(values, self._kinematic.state_tensors()[name])

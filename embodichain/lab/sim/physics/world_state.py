@@ -8,7 +8,16 @@ from embodichain.lab.sim.physics.backend import STATE_FIELDS
 from embodichain.lab.sim.physics.world import World
 from embodichain.utils.tensors import host_rows, upload
 
-PARAMETERS = ("body_mass", "body_inertia", "body_ipos", "body_pos", "body_quat", "actuator_gainprm", "actuator_biasprm")
+PARAMETERS = (
+    "body_mass",
+    "body_inertia",
+    "body_ipos",
+    "body_iquat",
+    "body_pos",
+    "body_quat",
+    "actuator_gainprm",
+    "actuator_biasprm",
+)
 """The model's fields that can differ between envs. A snapshot has those that do."""
 
 
@@ -23,6 +32,7 @@ def world_tensors(world: World) -> dict[str, Tensor]:
 def world_extras(world: World) -> dict[str, Tensor]:
     """What only some snapshots have, or have in another size."""
     extras = {name: world.parameter(name) for name in world.varied_parameters} | _memories(world)
+    extras |= {"shapes": world.shapes.looks} if world.shapes.looks.numel() else {}
     return extras | ({} if world.friction is None else {"friction": world.friction}) | world.contacts.last_substep()
 
 
@@ -30,6 +40,7 @@ def restore_extras(world: World, extras: dict[str, Tensor], envs: Tensor) -> Non
     """Write back rows of `world_extras`. What they lack was nominal."""
     if "body_ipos" in extras:
         world.allow_mass_shifts()
+    world.shapes.restore(extras.get("shapes"), envs)
     names = [name for name in PARAMETERS if name in extras or name in world.varied_parameters]
     for name in names:
         field = world.parameter(name)

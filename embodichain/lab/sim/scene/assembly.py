@@ -97,6 +97,9 @@ class Scene:
             spec.delete(element)
         if not any(sensor.type == mujoco.mjtSensor.mjSENS_RANGEFINDER for sensor in spec.sensors):
             spec.discard_visual()
+        for part in self.parts:
+            if part.variants and part.variants.needs_hulls:
+                part.variants.add_hulls(spec, part.uid)
         return self._compiled(spec)
 
     @cached_property
@@ -121,6 +124,14 @@ class Scene:
     def geom_actors(self, model: mujoco.MjModel) -> np.ndarray:
         """The actor of each geom in one of the two models."""
         return self.actors.of_geoms(model)
+
+    def geom_variants(self) -> np.ndarray:
+        """For each geom of `model`, the variant of its body in which alone it is seen, whatever its group; or -1."""
+        variants = np.full(self.model.ngeom, -1, np.int32)
+        for part in self.parts:
+            if part.variants:
+                variants[self.model.geom_bodyid == self.model.body(f"{part.uid}/body").id] = part.variants.of_geoms
+        return variants
 
     def body_friction(self) -> np.ndarray:
         """The configured friction of the ground, of each other body, and last of files' world geoms; inf if none."""

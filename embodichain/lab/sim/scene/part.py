@@ -7,6 +7,7 @@ import mujoco
 import numpy as np
 
 from embodichain.lab.sim.cfg import LONGEST_DT, EntityCfg
+from embodichain.lab.sim.scene.variants import Variants
 
 UNNAMED_FLOOR = "unnamed_floor"
 """How the name begins that we give a floor without one. It does not make furniture of it."""
@@ -41,6 +42,8 @@ class Part:
     longest_dt: float = LONGEST_DT
     max_velocity: dict[str, float] = field(default_factory=dict)
     """The speed limits of drives, by their joints' names."""
+    variants: Variants | None = None
+    """A rigid object's."""
 
     def named_geoms(self) -> list[Any]:
         """The model's views of the geoms that the file gives a name."""
