@@ -10,7 +10,7 @@ from embodichain.utils.config_files import overlay
 
 
 def quadruped_rough() -> TaskCfg:
-    """The task with its default config. Feet land on anything static, so air time is paid on the terrain too."""
+    """The task with its default config. Feet land on anything static, so air time is rewarded on the terrain too."""
     task = quadruped_velocity()
     task.terrain = TerrainCfg()
     task.sensor.append(HeightScanCfg(uid="scan"))

@@ -1,4 +1,4 @@
-"""A task of your own in one file: the built-in quadruped is paid for hopping. Run it to see the rewards."""
+"""A task of your own in one file: the built-in quadruped is rewarded for hopping. Run it to see the rewards."""
 
 import gymnasium as gym
 from embodichain.configs import FOLDER

@@ -119,7 +119,7 @@ def test_p3_the_panda_lifts_every_cube_by_script_with_no_option_set():
     assert (envs.sim.get_rigid_object("cube").get_local_pose()[:, 2] > 0.55).all()
 
 
-def test_the_go1_earns_air_time_from_its_foot_geoms_and_pays_for_its_shins():
+def test_the_go1_earns_air_time_from_its_foot_geoms_and_is_penalized_for_its_shins():
     feet = ["FR", "FL", "RR", "RL"]
     config = {
         "robot": {"fpath": str(MENAGERIE / "unitree_go1/go1.xml")},
@@ -135,12 +135,12 @@ def test_the_go1_earns_air_time_from_its_foot_geoms_and_pays_for_its_shins():
     }
     envs = gym.make_vec(VELOCITY_TASK, num_envs=2, config=config, autoreset_mode="disabled")
     envs.reset(seed=0)
-    action, paid = torch.zeros(2, 4, 3), []
+    action, rewards = torch.zeros(2, 4, 3), []
     action[1] = torch.tensor([0, -1.1, -0.2]) / 1.2  # It kneels, while the other lifts a foot for 0.3 s.
     for step in range(75):
         action[0, 0, 1:] = torch.tensor([0.25, -0.6]) * (30 <= step < 45)
         action[0, 3, 1:] = torch.tensor([0.05, -0.15]) * (20 <= step < 45)
-        paid.append(envs.step(action.flatten(1))[4]["log"])
-    assert (paid[-1]["feet_air_time"] - paid[29]["feet_air_time"]).sign().tolist() == [1, 0]
-    close(paid[-1]["shins"] - paid[-2]["shins"], [0, -envs.control_dt])
-    assert paid[-1]["shins"][0] == 0 and envs.histories["feet"].contact.sum(1).tolist() == [4, 0]
+        rewards.append(envs.step(action.flatten(1))[4]["log"])
+    assert (rewards[-1]["feet_air_time"] - rewards[29]["feet_air_time"]).sign().tolist() == [1, 0]
+    close(rewards[-1]["shins"] - rewards[-2]["shins"], [0, -envs.control_dt])
+    assert rewards[-1]["shins"][0] == 0 and envs.histories["feet"].contact.sum(1).tolist() == [4, 0]

@@ -21,7 +21,7 @@ def envs():
     return envs
 
 
-def test_robots_stand_on_their_tiles_see_them_and_are_paid_for_flights_there(envs):
+def test_robots_stand_on_their_tiles_see_them_and_are_rewarded_for_flights_there(envs):
     for _ in range(50):
         obs, _, terminated, *_ = envs.step(ZERO)
         assert not terminated.any()

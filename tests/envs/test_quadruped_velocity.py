@@ -27,7 +27,7 @@ def test_it_stands_on_its_feet_under_zero_actions_and_earns_no_air_time():
 
 
 @pytest.mark.parametrize("standing", [0, 1])
-def test_a_trot_is_paid_for_the_flights_that_the_feets_heights_show(standing):
+def test_a_trot_is_rewarded_for_the_flights_that_the_feets_heights_show(standing):
     params = {"target": 0.05, "minimum": 0.1, "maximum": 1}
     rewards = {"feet_air_time": {"weight": 50, "params": params}}
     commands = {"velocity": {"forward": [0.5, 0.5], "standing": standing}}
@@ -41,8 +41,8 @@ def test_a_trot_is_paid_for_the_flights_that_the_feets_heights_show(standing):
         _, _, terminated, _, info = envs.step(trot.trot_action(step * 0.005, envs.robot.default_qpos)[None])
         assert not terminated
     assert len(flights) == pytest.approx(4 * 4 / trot.PERIOD, abs=5)
-    paid = info["log"]["feet_air_time"].item() / (50 * envs.control_dt)
-    assert paid == pytest.approx(0 if standing else sum(flight - 0.05 for flight in flights), rel=0.1)
+    rewards = info["log"]["feet_air_time"].item() / (50 * envs.control_dt)
+    assert rewards == pytest.approx(0 if standing else sum(flight - 0.05 for flight in flights), rel=0.1)
 
 
 @pytest.mark.parametrize("standing", [0, 1])
@@ -51,14 +51,14 @@ def test_single_stance_counts_the_time_that_the_feets_heights_show_one_of_two_al
     commands = {"velocity": {"forward": [0.5, 0.5], "standing": standing}}
     envs = started(CALM | {"histories": histories, "commands": commands, "substeps": 1}, num_envs=1)
     feet = [name for name in envs.robot.link_names if name.endswith("foot") and name.lower().startswith("f")]
-    seconds, paid, expected = 0, [], []
+    seconds, rewards, expected = 0, [], []
     for step in range(600):
         is_up = envs.robot.get_link_pose(feet)[0, :, 2] > 0.022
         seconds = (seconds + 0.005) * (is_up.sum().item() == 1)
         envs.step(trot.trot_action(step * 0.005, envs.robot.default_qpos)[None])
-        paid.append(terms.single_stance(envs, "front", 0.1).item()), expected.append(min(seconds, 0.1))
+        rewards.append(terms.single_stance(envs, "front", 0.1).item()), expected.append(min(seconds, 0.1))
     assert len(feet) == 2 and max(expected) == 0.1
-    assert paid == pytest.approx([0] * 600 if standing else expected, abs=0.011)
+    assert rewards == pytest.approx([0] * 600 if standing else expected, abs=0.011)
 
 
 def test_the_policy_sees_the_critics_first_columns_with_noise():

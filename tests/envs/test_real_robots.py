@@ -30,7 +30,7 @@ def test_the_anymal_stands_still_with_its_weight_on_its_feet(robots):
     close(envs.histories["feet"].force[..., 2].sum(1) / (envs.robot.get_mass().sum(1) * G), 1, 0.02)
 
 
-def test_the_g1_is_paid_for_the_flight_of_its_two_feet(robots):
+def test_the_g1_is_rewarded_for_the_flight_of_its_two_feet(robots):
     envs = task(
         "unitree_g1", robots / "unitree_g1/scene.xml", {"commands": {"velocity": {"forward": (1, 1), "standing": 0}}}
     )
@@ -38,8 +38,8 @@ def test_the_g1_is_paid_for_the_flight_of_its_two_feet(robots):
         envs.step(torch.zeros(4, 12))
     assert envs.histories["feet"].found.shape == (4, 2) and envs.histories["feet"].found.all()
     envs.robot.set_velocity([0, 0, 1.3])
-    paid = [envs.step(torch.zeros(4, 12))[4]["log"]["feet_air_time"] for _ in range(18)]
-    assert not paid[5].any() and (paid[-1] > 0.1).all()
+    rewards = [envs.step(torch.zeros(4, 12))[4]["log"]["feet_air_time"] for _ in range(18)]
+    assert not rewards[5].any() and (rewards[-1] > 0.1).all()
 
 
 def test_the_xarm_lifts_the_cube(robots):

@@ -4,6 +4,7 @@ from embodichain.lab.gym import terms
 from embodichain.lab.gym.actions import (
     Action,
     ActionCfg,
+    DriveActionCfg,
     EndEffectorDeltaActionCfg,
     JointPositionActionCfg,
     JointTorqueActionCfg,
@@ -19,6 +20,7 @@ __all__ = [
     "ActionCfg",
     "Command",
     "CommandCfg",
+    "DriveActionCfg",
     "EndEffectorDeltaActionCfg",
     "EventCfg",
     "HistoryCfg",

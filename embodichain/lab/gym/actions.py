@@ -138,7 +138,7 @@ class EndEffectorDeltaActionCfg(DriveActionCfg):
 
 
 class EndEffectorDelta(Action):
-    """`target_pose` (B, 7) is in the arena frame. It starts at the hand's pose in each episode's first step."""
+    """`target_arena_pose` (B, 7) starts at the hand's pose in each episode's first step."""
 
     sets_controls_only = True
     _LAG = 0.25  # Seconds. An error that the hand's speed will close within this time is the drives' lag, and no sag.
@@ -153,9 +153,9 @@ class EndEffectorDelta(Action):
         self._cfg, self._robot, self._gain = cfg, robot, min(env.control_dt / self._CORRECTION_TIME, 0.5)
         self._joints = as_index([robot.joint_names.index(str(robot.control_joints[i])) for i in ids], env.device)
         self._controls = listed_ids(ids, len(robot.control_names), env.device)
-        self.target_pose = robot.get_link_pose(cfg.link)
+        self.target_arena_pose = robot.get_link_pose(cfg.link)
         self._has_target = torch.zeros(env.num_envs, dtype=torch.bool, device=env.device)
-        self._scale = self.target_pose.new_tensor(scales)
+        self._scale = self.target_arena_pose.new_tensor(scales)
         self._max_error = self._scale.new_tensor([cfg.max_position_error, cfg.max_rotation_error][: self.size // 3])
         self._regulariser = torch.ones_like(self._scale).diag() * max(cfg.damping**2, 1e-8)
         self._control_limits = robot.control_limits[ids].unbind(1)
@@ -170,7 +170,7 @@ class EndEffectorDelta(Action):
             return robot.set_control(qpos + _times(inverse, move), self._controls)
 
         pose, has_target = robot.get_link_pose(self._cfg.link), self._has_target[:, None]
-        error = pose_error(self.target_pose, pose)[:, : self.size].where(has_target, 0)
+        error = pose_error(self.target_arena_pose, pose)[:, : self.size].where(has_target, 0)
         lead = torch.where(has_target, robot.get_control()[:, self._controls] - qpos, self._first_lead)
         lag = self._LAG * _times(jacobian, robot.get_qvel()[:, self._joints])
         allowed = self._max_error + 3 * _lengths(lag)
@@ -184,7 +184,7 @@ class EndEffectorDelta(Action):
         robot.set_control((qpos + lead + _times(inverse, move)).clamp(*self._control_limits), self._controls)
         shift, turn = torch.nn.functional.pad(kept + move, (0, 6 - self.size)).split(3, 1)
         quat = quat_multiply(quat_of_rotation_vector(turn), pose[:, 3:])
-        self.target_pose.copy_(torch.cat([pose[:, :3] + shift, quat], 1))
+        self.target_arena_pose.copy_(torch.cat([pose[:, :3] + shift, quat], 1))
         self._has_target.fill_(True)
 
     def reset(self, env_ids: Tensor) -> None:
@@ -192,7 +192,7 @@ class EndEffectorDelta(Action):
 
     def state_tensors(self) -> dict[str, Tensor]:
         """What a snapshot keeps."""
-        return {"target_pose": self.target_pose, "has_target": self._has_target}
+        return {"target_pose": self.target_arena_pose, "has_target": self._has_target}
 
 
 def _gravity_efforts(env: "TaskEnv", robot: Articulation, control_ids: list[int]) -> list[float]:

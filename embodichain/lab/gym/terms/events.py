@@ -13,7 +13,7 @@ from embodichain.utils.rotations import turned_about_z
 
 
 def push(env: TaskEnv, env_ids: Tensor, speed: float = 0.5, asset: str | None = None) -> None:
-    """Add up to `speed` m/s to the base's velocity along each horizontal axis."""
+    """Add up to `speed` m/s to the base's velocity along the arena's X and Y."""
     pushed = env.asset(asset)
     kick = env.rng.uniform((-speed, -speed, 0.0), (speed, speed, 0.0), env_ids=env_ids)
     pushed.set_velocity(pushed.live.velocity[env_ids, :3] + kick, env_ids=env_ids)
@@ -22,7 +22,7 @@ def push(env: TaskEnv, env_ids: Tensor, speed: float = 0.5, asset: str | None = 
 def randomize_root(
     env: TaskEnv, env_ids: Tensor, shift: float = 0.0, yaw: float = math.pi, asset: str | None = None
 ) -> None:
-    """Put the root within `shift` metres of its start along X and Y, turned by up to `yaw` radians."""
+    """Put the root within `shift` metres of its start along the arena's X and Y, turned by up to `yaw` radians."""
     moved = env.asset(asset)
     start, draws = moved.default_pose, env.rng.uniform((-shift, -shift, -yaw), (shift, shift, yaw), env_ids=env_ids)
     xy, z = start[:2] + draws[:, :2], start[2].expand(len(draws), 1)

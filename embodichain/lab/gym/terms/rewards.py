@@ -14,7 +14,7 @@ from embodichain.utils.names import Names
 def track_linear_velocity(
     env: TaskEnv, tolerance: Positive = 0.5, command: str = "velocity", asset: str | None = None
 ) -> Tensor:
-    """1 at the commanded planar velocity, and 1/e at an error of `tolerance` m/s."""
+    """1 at the commanded velocity along the base's X and Y, and 1/e at an error of `tolerance` m/s."""
     x, y, _ = (env.asset(asset).live.linear_velocity - env.commands[command]).unbind(1)
     return torch.exp((x * x + y * y) / -(tolerance**2))
 
@@ -22,7 +22,7 @@ def track_linear_velocity(
 def track_yaw_rate(
     env: TaskEnv, tolerance: Positive = 0.5, command: str = "velocity", asset: str | None = None
 ) -> Tensor:
-    """1 at the commanded yaw rate, and 1/e at an error of `tolerance` rad/s."""
+    """1 at the commanded yaw rate about the base's Z, and 1/e at an error of `tolerance` rad/s."""
     error = env.asset(asset).live.angular_velocity[:, 2] - env.commands[command][:, 2]
     return torch.exp(error.square() / -(tolerance**2))
 

@@ -207,7 +207,7 @@ class Articulation(Asset):
         return self._of_frames(self.world.frames()[1], names)
 
     def get_jacobian(self, name: str) -> Tensor:
-        """The matrix (B, 6, J) that takes `get_qvel` to a link's or site's velocity while the root is still."""
+        """The matrix (B, 6, J) from `get_qvel` to a link's or site's velocity in arena axes, with the root still."""
         jacobian = self.world.backend.jacobian(self.frame_id(name))
         return jacobian[..., self._columns["qvel"]].to(torch.float32, copy=True)
 

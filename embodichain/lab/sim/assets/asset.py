@@ -86,7 +86,7 @@ class Asset(BatchEntity):
 
     @property
     def default_pose(self) -> Tensor:
-        """The root's pose (7,) that a reset restores."""
+        """The root's arena-frame pose (7,) that a reset restores."""
         return self._default_pose.clone()
 
     @property
@@ -126,7 +126,7 @@ class Asset(BatchEntity):
         return self.live.velocity.clone()
 
     def set_velocity(self, lin_vel: Tensor | None = None, ang_vel: Tensor | None = None, env_ids: Ids = None) -> None:
-        """Set either or both (N, 3) halves of what `get_velocity` returns."""
+        """Set either or both (N, 3) halves of the root's velocity, at its origin and in arena axes."""
         envs = self._envs(env_ids)
         linear = None if lin_vel is None else self._rows("lin_vel", lin_vel, envs, 3)
         angular = None if ang_vel is None else self._rows("ang_vel", ang_vel, envs, 3)

@@ -37,12 +37,12 @@ class Terrain(RigidObject):
         self.levels, self.kinds = torch.zeros(2, self.num_instances, dtype=torch.int64, device=self.device)
 
     def get_origins(self, env_ids: Ids = None) -> Tensor:
-        """The middle (N, 3) of some envs' tiles."""
+        """The middle (N, 3) of some envs' tiles, in the arena frame."""
         envs = self._envs(env_ids)
         return self.origins[self.levels[envs], self.kinds[envs]]
 
     def get_heights(self, points: Tensor) -> Tensor:
-        """The height (...) of the surface at each X and Y of `points` (..., 2 or 3). Beyond the rim, the rim's."""
+        """The surface's arena-frame Z (...) at the X and Y of `points` (..., 2 or 3). Beyond the rim, the rim's."""
         grid = ((as_tensor(points, self.device, torch.float32)[..., :2] - self.bounds[0]) / self._cell).clamp(min=0)
         cell = grid.floor().minimum(self._last - 1)
         (column, row), (u, v) = cell.long().unbind(-1), (grid - cell).clamp(max=1).unbind(-1)

@@ -50,7 +50,7 @@ class ContactHistory:
     contact = _Reading()
     """(B, K) bool: touching in the latest sample."""
     force = _Reading()
-    """(B, K, 3): the sum of the accepted rows in the latest sample, whatever the threshold."""
+    """(B, K, 3) in arena axes: the sum of the accepted rows in the latest sample, whatever the threshold."""
     slip_speed = _Reading()
     """(B, K): how fast the touching surfaces slide in the latest sample, as a mean weighted by impulse.
 
@@ -61,7 +61,7 @@ class ContactHistory:
     first_contact = _Reading()
     """(B, K) bool: landed in this interval."""
     peak_force = _Reading()
-    """(B, K, 3): this interval's `force` of largest norm."""
+    """(B, K, 3) in arena axes: this interval's `force` of largest norm."""
     peak_force_norm = _Reading()
     """(B, K): that norm."""
     current_air_time = _Reading()
