@@ -11,7 +11,7 @@ from typing import Annotated
 
 import pdoc
 
-from embodichain.utils import Config
+from embodichain.utils import MISSING, Config
 
 PUBLIC_MODULES = """
     lab.sim lab.sim.cfg lab.sim.shapes lab.sim.terrain_cfg lab.sim.assets lab.sim.physics.live_state lab.sim.sensors
@@ -21,16 +21,23 @@ PUBLIC_MODULES = """
 """.split()  # noqa: SIM905
 
 
+class _Required:
+    def __repr__(self) -> str:
+        return "MISSING"
+
+
 def show_defaults(config: type) -> None:
     """Put the defaults into the signatures of a config and its subclasses, in place of a dataclass's `<factory>`."""
     if dataclasses.is_dataclass(config) and "__init__" in vars(config):
         factories = {field.name: field.default_factory for field in dataclasses.fields(config)}
+        defaults = {name: factory() for name, factory in factories.items() if callable(factory)}
+        defaults |= {name: _Required() for name, value in defaults.items() if value is MISSING}
         signature = inspect.signature(config.__init__)
         parameters = [
-            parameter.replace(default=factory()) if callable(factory := factories.get(name)) else parameter
+            parameter.replace(default=defaults.get(name, parameter.default))
             for name, parameter in signature.parameters.items()
         ]
-        config.__init__.__signature__ = signature.replace(parameters=parameters)
+        inspect.unwrap(config.__init__).__signature__ = signature.replace(parameters=parameters)
     for subclass in config.__subclasses__():
         show_defaults(subclass)
 

@@ -14,11 +14,13 @@ from embodichain.bench import steps as measure
 from embodichain.bench.projection import projected_share
 from embodichain.lab.gym.task_files import load_task
 from embodichain.lab.sim.scene.importers.file_lookup import existing_file
+from embodichain.registry import VELOCITY_TASK
 from embodichain.utils.config_files import ConfigSource
 from embodichain.utils.cores import usable_cores
 
 _ENVS_FOR_MEMORY = _ENVS_FOR_PROJECTION = 4096
 _PROJECTED_CORES = 16
+_ROUGH_TASK = "EmbodiChain/QuadrupedRough-v0"
 
 
 _INSTALL = 'is not installed. To compare with it, run in the checkout: pip install ".[bench]"'
@@ -57,12 +59,17 @@ def report_steps(
 
     if cfg.sim.device == "cpu" and cfg.sim.backend in ("auto", "mujoco"):
         size = min(max(sizes), _ENVS_FOR_PROJECTION)
-        with console.status("Timing the part that runs on one core"):
-            serial, share = projected_share(cfg, size, seconds, _PROJECTED_CORES)
-        console.print(
-            f"At {size:,} envs, {1e6 * serial / size:.2f} µs of each env's step runs on one core. "
-            f"Projection, not a measurement: {share:.0%} of bare physics on {_PROJECTED_CORES} cores."
+        tasks = {task: cfg} | (
+            {_ROUGH_TASK: load_task(_ROUGH_TASK)} if task == VELOCITY_TASK and not any(changes) else {}
         )
+        console.print(f"Projection, not a measurement, from {size:,} envs:")
+        for name, own in tasks.items():
+            with console.status("Timing the part that runs on one core"):
+                serial, share = projected_share(own, size, seconds, _PROJECTED_CORES)
+            console.print(
+                f"{name}: {1e6 * serial / size:.2f} µs of each env's step runs on one core, "
+                f"which gives {share:.0%} of bare physics on {_PROJECTED_CORES} cores."
+            )
 
     with console.status("Measuring memory"):
         console.print(f"Memory: {measure.bytes_per_env(cfg, _ENVS_FOR_MEMORY) / 1000:.1f} KB for each added env")

@@ -28,7 +28,7 @@ def test_the_demo_walks_and_draws_its_gait(capsys, tmp_path):
 def test_bench_reports_each_size_and_the_memory(capsys):
     main(["bench", "--num-envs", "2", "8", "--seconds", "0.1", "--no-envpool", "--only", "steps"])
     printed = capsys.readouterr().out
-    assert len(re.findall(r"\d%", printed)) == 3 and "Projection" in printed
+    assert len(re.findall(r"\d%", printed)) == 4 and "Projection" in printed
     assert 0 < float(re.search(r"Memory: ([\d.]+) KB", printed)[1]) < 50
 
 

@@ -70,10 +70,7 @@ class World:
     @property
     def backend(self) -> Backend:
         """The engine, for the present scene."""
-        if self._built is None or self._built[0] is not self.scene:
-            with torch.inference_mode(False):
-                return self._build()
-        return self._built[1]
+        return self._present_backend()
 
     @property
     def model(self) -> mujoco.MjModel:
@@ -83,7 +80,8 @@ class World:
     @property
     def kinematic(self) -> KinematicMotion | None:
         """The motion of the mocap bodies, if there are any."""
-        return self._kinematic if self.backend else None
+        self._present_backend()
+        return self._kinematic
 
     def add(self, part: Part) -> None:
         """Append a part to the scene."""
@@ -302,6 +300,12 @@ class World:
         put(self.friction, envs, bodies, friction.double())
         backend.set_friction(envs, self.friction[envs][:, self.nominal("geom_owners")])
         self.changed(envs, moved=False)
+
+    def _present_backend(self) -> Backend:
+        if self._built is None or self._built[0] is not self.scene:
+            with torch.inference_mode(False):
+                return self._build()
+        return self._built[1]
 
     def _change_scene(self, **changes: Any) -> None:
         scene = dataclasses.replace(self.scene, **changes)
