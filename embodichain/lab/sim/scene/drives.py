@@ -108,9 +108,8 @@ def add_drives(
         if getattr(cfg, gain_name):
             raise ValueError(f"a drive of type {cfg.drive_type!r} takes no {gain_name}")
     chosen = {"position": stiffness, "velocity": damping, "effort": max_effort or names}[cfg.drive_type]
-    if not chosen and (
-        not armature or cfg.replace(armature=None, max_velocity=cfg.max_velocity or None) != type(cfg)()
-    ):
+    only_armature = armature and cfg.replace(armature=None, max_velocity=cfg.max_velocity or None) == type(cfg)()
+    if not chosen and not only_armature and cfg.drive_type != "effort":
         gain_name = "stiffness" if cfg.drive_type == "position" else "damping"
         raise ValueError(f"joint_drive_props needs a {gain_name} for its {cfg.drive_type} drives")
     coupled = _coupled_joints(original)
