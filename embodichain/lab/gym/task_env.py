@@ -197,8 +197,8 @@ class TaskEnv(VectorEnv[Any, Any, Any]):
     @property
     def robot(self) -> Robot:
         """The robot of `cfg.robot`."""
-        self._check_open()
-        if self._robot is None:
+        if self.closed or self._robot is None:
+            self._check_open()
             raise ValueError("this task has no robot")
         return self._robot
 

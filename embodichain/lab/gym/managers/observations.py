@@ -36,6 +36,7 @@ def _floats(address: wp.uint64, count: int) -> wp.array[float]:
 def _assemble(
     first_thread: int,
     places: wp.array[wp.vec3l],
+    sources: wp.array[int],
     widths: wp.array[int],
     scale_and_noise: wp.array[wp.vec2],
     step_width: int,
@@ -48,7 +49,7 @@ def _assemble(
 ) -> None:
     """Each term's values are read where the term left them, as joining them first would take one core too long.
 
-    `places` has each one's address, and the number of floats from env to env and from column to column.
+    Row `sources[term]` of `places` has their address and their two strides.
     """
     env = int(envs[first_thread + wp.tid()])
     size = out.shape[1]
@@ -58,7 +59,8 @@ def _assemble(
     state = wp.uint64(random_states[env])
     for term in range(widths.shape[0]):
         width, scale, noise = widths[term], scale_and_noise[term][0], scale_and_noise[term][1]
-        address, step = places[term][0] + wp.int64(4 * env) * places[term][1], int(places[term][2])
+        place = places[sources[term]]
+        address, step = place[0] + wp.int64(4 * env) * place[1], int(place[2])
         values = _floats(wp.uint64(address), width * step + 1)
         target = _floats(row.ptr + wp.uint64(4 * start), width)
         if noise == 0.0:
@@ -99,18 +101,19 @@ class _Group:
             random_states=env.rng.states,
             is_new=is_new,
             last=self.last,
+            out=self.last,
         )
-        self.read_config()
 
-    def read_config(self) -> None:
-        """Take the terms' scales and noises from `env.cfg`."""
+    def read_config(self, rows_of_places: dict[Path, int]) -> None:
+        """Take the terms' scales and noises from `env.cfg`, and note where `write` will find each term's values."""
         rows = [(term.scale, term.noise) for term in self._env.cfg.observations[self._name].terms.values()]
         self._assemble.bind(scale_and_noise=upload(rows, self._env.device, torch.float32))
+        self._assemble.bind(sources=upload([rows_of_places[x] for x in self.paths], self._env.device, torch.int32))
 
-    def write(self, values: dict[Path, Tensor], env_ids: Tensor, out: Tensor, advances: bool) -> Tensor:
+    def write(self, places: Tensor, env_ids: Tensor, out: Tensor, advances: bool) -> Tensor:
         """Fill some rows of `out`, which is like `last`, with the next observation; and of `last` if it `advances`."""
-        places = upload([(values[path].data_ptr(), *values[path].stride()) for path in self.paths], out.device)
-        self._assemble(env_ids.shape[0], places=places, envs=env_ids, advances=int(advances), out=out)
+        self._assemble.swap("out", out)
+        self._assemble(env_ids.shape[0], places=places, envs=env_ids, advances=int(advances))
         return out
 
 
@@ -129,6 +132,7 @@ class ObservationManager:
         self._shapes: dict[Path, torch.Size] = {}
         self._twins: dict[Path, Path] = {}
         self._groups = {name: self._group(name) for name in env.cfg.observations}
+        self._read_config()
         self.layout = {name: group.layout for name, group in self._groups.items()}
         with config_path("observed_sensors"):
             self._sensors = {uid: env.sim.get_sensor(uid) for uid in env.cfg.observed_sensors}
@@ -183,7 +187,12 @@ class ObservationManager:
                 del self._twins[path]
         if change[:4] in self.terms:
             self.terms[change[:4]].follow(change)
-        self._groups[change[1]].read_config()
+        self._read_config()
+
+    def _read_config(self) -> None:
+        rows = {path: row for row, path in enumerate(self.terms)}
+        for group in self._groups.values():
+            group.read_config(rows | {path: rows[twin] for path, twin in self._twins.items()})
 
     def _key(self, path: Path) -> object:
         """Equal for terms that are sure to give the same values."""
@@ -206,16 +215,18 @@ class ObservationManager:
         return _Group(self._env, name, widths, self._is_new)
 
     def _written(self, env_ids: Tensor, blank: Callable[[Tensor], Tensor], advances: bool) -> dict[str, Any]:
-        values = {}
+        values, places, device = [], [], self._env.device
         for path, term in self.terms.items():
             if (value := term.call()).shape != self._shapes[path]:
                 shapes = f"{tuple(self._shapes[path])} to {tuple(value.shape)}"
                 raise ConfigError(f"an observation must keep its shape, and this one went from {shapes}", *path)
-            if value.dtype is not torch.float32 or value.device != self._env.device:
-                value = value.to(self._env.device, torch.float32)
-            values[path] = value if value.ndim == 2 else value.reshape(len(value), -1)
-        values |= {path: values[twin] for path, twin in self._twins.items()}
-        groups = {name: x.write(values, env_ids, blank(x.last), advances) for name, x in self._groups.items()}
+            if value.dtype is not torch.float32 or value.device != device:
+                value = value.to(device, torch.float32)
+            value = value if value.ndim == 2 else value.reshape(len(value), -1)
+            values.append(value)  # It must outlive the kernels, which get only its address.
+            places += value.data_ptr(), *value.stride()
+        table = upload(np.array(places, np.int64).reshape(-1, 3), device, torch.int64)
+        groups = {name: x.write(table, env_ids, blank(x.last), advances) for name, x in self._groups.items()}
         if advances:
             self._is_new.zero_()
         return groups

@@ -51,14 +51,16 @@ class RewardManager:
         self.sums = torch.zeros(len(self.terms), env.num_envs, dtype=torch.float32, device=env.device)
         self._weights = self.sums.new_tensor([cfg.weight * env.control_dt for cfg in env.cfg.rewards.values()])
         self._add_up = Launcher(_add_up, env.device, weights=self._weights, sums=self.sums)
+        self._add_up.bind(values=self.sums, reward=self.sums.new_empty(env.num_envs))  # To be swapped.
 
     def evaluate(self, is_void: Tensor, waiting: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         """This step's reward (B,), and a copy of each term's `sums`.
 
         The reward is 0 where `is_void` (B,) is true. Where `waiting` (B,) is, the sums are the next episode's, so 0.
         """
-        reward, values = self.sums.new_empty(self._env.num_envs), stacked(self.terms, self.sums)
-        self._add_up(self._env.num_envs, values=values, is_void=is_void, waiting=waiting, reward=reward)
+        values = self._add_up.swap("values", stacked(self.terms, self.sums))
+        reward = self._add_up.swap("reward", self.sums.new_empty(self._env.num_envs))
+        self._add_up(self._env.num_envs, is_void=is_void, waiting=waiting)
         return reward, dict(zip(self.terms, values.unbind(), strict=True))
 
     def reset(self, env_ids: Tensor) -> None:

@@ -98,13 +98,13 @@ class Term:
 
 
 def stacked(terms: Mapping[str, Term], like: Tensor) -> Tensor:
-    """The values (terms, B) of terms that return (B,), with the dtype of `like` (..., B)."""
+    """The values (terms, B) of terms that return (B,), with the dtype and device of `like` (..., B)."""
     if not terms:
         return like[:0]
     values = torch.stack([term.call() for term in terms.values()])
     if values.shape[1:] != like.shape[1:]:
         raise ValueError(f"the terms {list(terms)} must return {tuple(like.shape[1:])}, got {tuple(values.shape[1:])}")
-    return values if values.dtype is like.dtype else values.to(like.dtype)
+    return values if values.dtype is like.dtype and values.device == like.device else values.to(like)
 
 
 def state_of(holder: Any, num_envs: int) -> dict[str, Tensor]:

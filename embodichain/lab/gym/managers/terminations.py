@@ -25,9 +25,9 @@ class Ends(NamedTuple):
     truncated: Tensor
     ended: Tensor
     """Either of those."""
+    diverged: Tensor
     newly_ended: Tensor
     """For the first time since the reset. An env that no one resets ends again in every step."""
-    diverged: Tensor
     is_void: Tensor
     """The step earns no reward."""
     is_idle: Tensor
@@ -76,6 +76,8 @@ class TerminationManager:
     def __init__(self, env: "TaskEnv", masks: Tensor) -> None:
         """`masks` (masks, B) is where `Ends` is kept. The env makes it, as every term may read `env.terminated`."""
         self._env, self._masks, self.is_over = env, masks, torch.zeros_like(masks[0])
+        first_internal = Ends._fields.index("newly_ended")
+        self._reported, self._internal = masks[:first_internal], masks[first_internal:].unbind()
         self._is_time_out = self._masks.new_tensor([cfg.time_out for cfg in env.cfg.terminations.values()])
         self._decide = Launcher(
             _decide,
@@ -92,12 +94,17 @@ class TerminationManager:
                 raise ConfigError(f"the term must return booleans, got {dtype}", *term.path)
 
     def evaluate(self, waiting: Tensor) -> tuple[Ends, dict[str, Tensor]]:
-        """The step's masks and each term's flags, as the caller's own. Where `waiting` (B,) is true, nothing ends."""
+        """The step's masks, of which `step` may return the first four, and each term's flags.
+
+        Where `waiting` (B,) is true, nothing ends.
+        """
         holds = stacked(self.terms, self._masks)
         self._decide(
             self._env.num_envs, holds=holds, waiting=waiting, limit=min(self._env.max_episode_steps or 0, 2**31 - 1)
         )
-        return Ends(*self._masks.clone().unbind()), dict(zip(self.terms, holds.unbind(), strict=True))
+        return Ends(*self._reported.clone().unbind(), *self._internal), dict(
+            zip(self.terms, holds.unbind(), strict=True)
+        )
 
     def reset(self, env_ids: Tensor) -> None:
         """Clear the masks of some envs."""

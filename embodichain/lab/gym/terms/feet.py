@@ -61,9 +61,11 @@ def feet_slip(env: TaskEnv, history: str = "feet") -> Tensor:
 def uneven_gait(env: TaskEnv, history: str = "feet", longest: float = 0.5) -> Tensor:
     """The variance of the feet's latest flights, plus that of their stances; each counts up to `longest` s."""
     feet = env.histories[history].live
-    flights = feet.last_air_time.maximum(feet.current_air_time).clamp(max=longest)
-    stances = feet.last_contact_time.maximum(feet.current_contact_time).clamp(max=longest)
-    return _variance(flights) + _variance(stances)
+    flights = feet.last_air_time.maximum(feet.current_air_time)
+    stances = feet.last_contact_time.maximum(feet.current_contact_time)
+    seconds = torch.stack([flights.T, stances.T]).clamp(max=longest)  # (2, feet, B)
+    # `Tensor.var` takes ten times as long.
+    return (seconds - seconds.mean(1, keepdim=True)).square().mean(1).sum(0)
 
 
 def airborne(env: TaskEnv, history: str = "feet") -> Tensor:
@@ -76,8 +78,3 @@ def foot_names(env: TaskEnv) -> list[str]:
     sensor = env.sim.get_sensor(env.cfg.histories["feet"].sensor)
     actors = [sensor.get_actor_info(actor) for actor in env.histories["feet"].actor_ids[0]]
     return [getattr(actor, "geom_name", None) or actor.link_name or actor.uid for actor in actors]
-
-
-def _variance(values: Tensor) -> Tensor:
-    """Over the feet. `Tensor.var` takes ten times as long."""
-    return (values - values.mean(1, keepdim=True)).square().mean(1)
