@@ -78,9 +78,9 @@ def recorder_share(cfg: TaskCfg, num_envs: int, steps: int = 50) -> float:
     plain = stepper(envs, steps)()
     with tempfile.TemporaryDirectory() as folder:
         (recorder := RecordEpisodes(envs, folder)).reset(seed=0)
-        share = stepper(envs, steps, recorder.step)() / plain
+        seconds = steps * num_envs / stepper(envs, steps, recorder.step)() + timed(recorder.save)
         recorder.close()
-    return share
+    return steps * num_envs / seconds / plain
 
 
 def single_envs(seconds: float) -> None:

@@ -12,6 +12,7 @@ from embodichain.registry import VELOCITY_TASK, registered_ids
 from embodichain.utils.extras import MissingExtra
 
 Assignments = Annotated[tuple[tuple[str, ...], ...], tyro.conf.UseAppendAction, tyro.conf.arg(metavar="KEY=VALUE ...")]
+Format = Literal["hdf5", "lerobot"]
 
 
 def list_tasks() -> None:
@@ -174,11 +175,13 @@ def record(
     num_envs: int = 16,
     seed: int = 0,
     policy: str | None = None,
+    only_successes: bool = False,
+    format: Format = "hdf5",
     device: str | None = None,
     config: Path | None = None,
     set: Assignments = (),
 ) -> None:
-    """Write episodes to HDF5. Under torchrun each rank writes its share, into a shard of its own.
+    """Write episodes to HDF5, or as a LeRobot dataset. Under torchrun each rank writes a shard of its own.
 
     Args:
         source: A task's id, a YAML or JSON file, or a training run.
@@ -187,13 +190,56 @@ def record(
         num_envs: Envs on each rank.
         seed: Picks the episodes.
         policy: zero, random, or package.module:name of a function of the env. By default a run's own, or random.
+        only_successes: Keep only episodes that end with the metric success, and go on until there are enough.
+        format: Our own, which keeps everything, or LeRobot's v3.
         device: Where the envs run.
         config: A YAML or JSON file to lay over the task.
         set: Changes to lay over that.
     """
     from embodichain.cli.record_run import run_record
 
-    run_record(source, _changes(config, set), out, episodes, num_envs, seed, policy, device)
+    run_record(source, _changes(config, set), out, episodes, num_envs, seed, policy, device, only_successes, format)
+
+
+def replay(
+    recording: tyro.conf.Positional[Path],
+    *,
+    out: Path,
+    num_envs: int = 16,
+    seed: int | None = None,
+    only_successes: bool = False,
+    format: Format = "hdf5",
+    config: Path | None = None,
+    set: Assignments = (),
+) -> None:
+    """Draw a recording's episodes anew, through other cameras, textures and lights.
+
+    Args:
+        recording: Its folder.
+        out: A new folder for the copy.
+        num_envs: Episodes to draw at once.
+        seed: Draws randomized looks anew. By default each episode has its own seed.
+        only_successes: Leave out the other episodes.
+        format: Our own, which keeps everything, or LeRobot's v3.
+        config: A YAML or JSON file to lay over the recording's config.
+        set: Changes to lay over that, such as sensor.wrist.width=256.
+    """
+    from embodichain.cli.record_run import run_replay
+
+    run_replay(recording, _changes(config, set), out, num_envs, seed, only_successes, format)
+
+
+def convert(recording: tyro.conf.Positional[Path], *, out: Path, only_successes: bool = False) -> None:
+    """Write a recording as a LeRobot dataset, in format v3 with videos.
+
+    Args:
+        recording: Its folder.
+        out: A new folder for the dataset.
+        only_successes: Leave out the other episodes.
+    """
+    from embodichain.cli.record_run import run_convert
+
+    run_convert(recording, out, only_successes)
 
 
 def bench(
@@ -250,6 +296,8 @@ def main(args: list[str] | None = None) -> None:
             "export": export,
             "view": view,
             "record": record,
+            "replay": replay,
+            "convert": convert,
             "bench": bench,
         }
         tyro.extras.subcommand_cli_from_dict(commands, prog="embodichain", args=args)

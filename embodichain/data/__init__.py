@@ -1,6 +1,7 @@
-"""Recording episodes to HDF5, and reading them back."""
+"""Recording episodes to HDF5, reading them back, and drawing them anew. `data.lerobot` exports them."""
 
 from embodichain.data.reader import Recording
 from embodichain.data.recorder import RecordEpisodes
+from embodichain.data.replaying import replay
 
-__all__ = ["RecordEpisodes", "Recording"]
+__all__ = ["RecordEpisodes", "Recording", "replay"]

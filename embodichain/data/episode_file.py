@@ -1,13 +1,14 @@
-"""One episode's HDF5 file. It gets its name only when it is whole and on the disk, so nothing later can harm it."""
+"""An HDF5 file of episodes. It gets its name only when it is whole and on the disk, so nothing later can harm it."""
 
+import bisect
 import contextlib
 import io
-import itertools
 import marshal
 import math
 import os
-import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -19,88 +20,147 @@ with needs_extra("record"):
     import h5py
     from isal import isal_zlib
 
-FORMAT_VERSION = 1
-PATTERN = "episode_*.h5"
-TRANSITIONS = ("action", "reward", "terminated", "truncated", "diverged")
-"""These have a row for each step. All else has one more, for the state before the first."""
+FORMAT_VERSION = 2
+"""Version 1 has one episode in each file, and no index."""
 
+INDEX = "episodes"
+NO_SEED = -1
+
+_TRANSITIONS = ("action", "reward", "terminated", "truncated", "diverged", "metrics")
 _SLASH = "%2F"
-_CHUNK_BYTES, _CHUNK_STEPS = 2**16, 128
-_ONE_FILE_AT_A_TIME = threading.Lock()  # h5py's own lock would change hands at every call.
+_LARGE_ROW_BYTES, _CHUNK_BYTES, _MOST_CHUNK_ROWS = 2**11, 2**17, 8
+_BLOCK_BYTES = 2**21
 
 _Chunk = tuple[str, int, bytes]  # A dataset's name, the first row, and the deflated rows.
+_Run = tuple[bytes, list[_Chunk]]  # Some rows of the small datasets, and the same rows of the large ones.
 
 
-class Blank:
-    """The file that each episode starts as, since copying datasets is far quicker than creating them.
+class Layout:
+    """How rows like these (B, ...) are stored. An episode grows by `run` rows at a time, which is a power of two.
 
-    `rows` has one row of each dataset. Episodes will grow by `steps` rows at a time, which is a power of two.
+    The small datasets travel as one record, since their cost is the number of calls. The large ones are deflated
+    as they come.
     """
 
-    def __init__(self, rows: Mapping[str, np.ndarray], steps: int, attributes: Mapping[str, Any]) -> None:
-        steps = min(steps, _CHUNK_STEPS)
-        self.chunk_steps = {name: min(power_of_two(_CHUNK_BYTES // row.nbytes), steps) for name, row in rows.items()}
-        with h5py.File(image := io.BytesIO(), "w", libver=("v110", "v110")) as file:
-            file.attrs.update({"format_version": FORMAT_VERSION, "env_id": 0, **attributes})
-            for name, row in rows.items():
-                shape, most, chunk = ((size, *row.shape) for size in (0, None, self.chunk_steps[name]))
-                file.create_dataset(name, shape, row.dtype, maxshape=most, chunks=chunk, compression="gzip")
-        self.image = image.getvalue()
-
-
-class EpisodeFile:
-    """Until the episode ends, its compressed chunks wait in a plain file, which is far quicker to open."""
-
-    def __init__(self, folder: Path, number: int, env: int, blank: Blank) -> None:
-        self._path, self._env, self._blank = folder / f"episode_{number:06}.h5", env, blank
-        self._waiting, self._partial = (folder / f".{self._path.stem}.{kind}" for kind in ("chunks", "partial"))
-        self._waiting_steps = 0
-
-    def append(self, rows: Mapping[str, np.ndarray], is_last: bool) -> None:
-        """Add contiguous rows (T, ...) to the datasets of those names."""
-        chunks = [
-            (name, self._waiting_steps + first, chunk)
+    def __init__(self, rows: Mapping[str, np.ndarray], run: int) -> None:
+        self.fields = {name: (values.dtype, values.shape[1:]) for name, values in rows.items()}
+        self.chunk_rows = {
+            name: min(power_of_two(_CHUNK_BYTES // size), _MOST_CHUNK_ROWS, run)
             for name, values in rows.items()
-            for first, chunk in _compressed(values, self._blank.chunk_steps[name])
+            if (size := values[0].nbytes) >= _LARGE_ROW_BYTES and not is_transition(name)
+        }
+        self.small = np.dtype([(name, *own) for name, own in self.fields.items() if name not in self.chunk_rows])
+        self.alignment = max(self.chunk_rows.values(), default=1)
+
+
+@dataclass(eq=False)
+class Episode:
+    """One that is not saved yet. All but its last run of rows wait in a plain, hidden file."""
+
+    folder: Path
+    number: int
+    env_id: int
+    seed: int
+    success: bool = False
+    rows: int = 0
+    nbytes: int = 0
+    _last: _Run = field(default=(b"", []), repr=False)
+    _has_file: bool = False
+
+    def append(self, layout: Layout, small: np.ndarray, large: Mapping[str, np.ndarray], is_last: bool) -> None:
+        """Add a run of contiguous rows."""
+        chunks = [
+            (name, self.rows + first, chunk)
+            for name, values in large.items()
+            for first, chunk in _compressed(values, layout.chunk_rows[name])
         ]
-        try:
-            if is_last:
-                shapes = {name: (self._waiting_steps + len(own), *own.shape[1:]) for name, own in rows.items()}
-                self._finish(shapes, itertools.chain(self._earlier_chunks(), chunks))
-            else:
-                with self._waiting.open("ab") as stream:
-                    marshal.dump(chunks, stream)
-                self._waiting_steps += len(rows["reward"])
-        except OSError as error:
-            raise OSError(
-                f"cannot write {self._path}: {error.strerror or error}. The episodes before it are whole"
-            ) from None
+        self.rows += len(small)
+        self.nbytes += small.nbytes + sum(len(chunk) for *_, chunk in chunks)
+        if is_last:
+            self._last = small.tobytes(), chunks
+        else:
+            self._has_file = True
+            with _explained(self._path), self._path.open("ab") as stream:
+                marshal.dump((small.tobytes(), chunks), stream)
+
+    def runs(self) -> Iterator[_Run]:
+        """All that was appended."""
+        if self._has_file:
+            with self._path.open("rb") as stream:
+                while stream.peek(1):
+                    yield marshal.load(stream)
+        yield self._last
 
     def discard(self) -> None:
-        """Remove all but a finished episode's file."""
-        for path in (self._waiting, self._partial):
+        """Remove its hidden file."""
+        if self._has_file:
             with contextlib.suppress(OSError):
-                path.unlink()
+                self._path.unlink()
 
-    def _earlier_chunks(self) -> Iterator[_Chunk]:
-        if self._waiting_steps:
-            with self._waiting.open("rb") as stream:
-                while stream.peek(1):
-                    yield from marshal.load(stream)
+    @property
+    def _path(self) -> Path:
+        return self.folder / f".episode_{self.number:06}.rows"
 
-    def _finish(self, shapes: Mapping[str, tuple[int, ...]], chunks: Iterable[_Chunk]) -> None:
-        with _PatientFile(self._partial, "w+") as stream:
-            stream.write(self._blank.image)
-            with _ONE_FILE_AT_A_TIME, h5py.File(stream, "r+") as file:
-                h5py.h5a.open(file.id, b"env_id").write(np.array(self._env))
-                datasets = {name: h5py.h5d.open(file.id, name.encode()) for name in shapes}
-                for name, shape in shapes.items():
-                    datasets[name].set_extent(shape)
-                for name, first, chunk in chunks:
-                    datasets[name].write_direct_chunk((first, *[0] * len(shapes[name][1:])), chunk)
-            os.fsync(stream.fileno())
-        self._partial.replace(self._path)
-        self.discard()
+
+def write_episodes(episodes: Sequence[Episode], layout: Layout, attributes: Mapping[str, Any], pool: Executor) -> None:
+    """Save ended episodes one after another in a new file, which is named after the first."""
+    path = episodes[0].folder / f"episodes_{episodes[0].number:06}.h5"
+    partial, rows = path.with_name(f".{path.stem}.partial"), np.array([episode.rows for episode in episodes])
+    *firsts, total = np.r_[0, (-(-rows // layout.alignment) * layout.alignment).cumsum()].tolist()
+    index = {name: [getattr(x, name) for x in episodes] for name in ("number", "env_id", "seed", "success")}
+    try:
+        with _explained(path):
+            with _PatientFile(partial, "w+") as stream:
+                with h5py.File(stream, "w", libver=("v110", "v110")) as file:
+                    file.attrs.update({"format_version": FORMAT_VERSION, **attributes})
+                    for name, values in (index | {"first_row": firsts, "steps": rows - 1}).items():
+                        file[f"{INDEX}/{name}"] = values
+                    _write_rows(file, dict(zip(firsts, episodes, strict=True)), total, layout, pool)
+                os.fsync(stream.fileno())
+            partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _write_rows(file: Any, episodes: Mapping[int, Episode], total: int, layout: Layout, pool: Executor) -> None:
+    """The small datasets are taken apart in blocks that fit in the cache, each of which gives one chunk of each."""
+    small, datasets = layout.small, {}
+    block_rows = min(max(_BLOCK_BYTES // small.itemsize, 1), total)
+    for name, (dtype, shape) in layout.fields.items():
+        chunk = layout.chunk_rows.get(name, block_rows), *shape
+        datasets[name] = file.create_dataset(name, (total, *shape), dtype, chunks=chunk, compression="gzip").id
+
+    def write(chunks: list[_Chunk], first: int = 0) -> None:
+        for name, row, chunk in chunks:
+            datasets[name].write_direct_chunk((first + row, *[0] * len(layout.fields[name][1])), chunk)
+
+    def taken_apart(first: int) -> list[_Chunk]:
+        # A step's action and reward arrive with the state after it, and are stored beside the state before it.
+        block = np.zeros(block_rows + 1, small)
+        for start, run in runs[max(bisect.bisect(starts, first) - 1, 0) : bisect.bisect(starts, first + block_rows)]:
+            own = np.frombuffer(run, f"V{small.itemsize}")[max(first - start, 0) : first + len(block) - start]
+            block.view(own.dtype)[max(start - first, 0) :][: len(own)] = own
+        columns = {name: block[name][1:] if is_transition(name) else block[name][:-1] for name in small.names or ()}
+        return [(name, first, isal_zlib.compress(rows.copy().data, 0)) for name, rows in columns.items()]
+
+    runs = []
+    for first, episode in episodes.items():
+        start = first
+        for packed, chunks in episode.runs():
+            runs.append((start, packed))
+            start += len(packed) // small.itemsize
+            write(chunks, first)
+    starts = [start for start, _ in runs]
+    for chunks in pool.map(taken_apart, range(0, total, block_rows)):
+        write(chunks)
+
+
+@contextlib.contextmanager
+def _explained(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise OSError(f"cannot write {path}: {error.strerror or error}. The episodes before it are whole") from None
 
 
 class _PatientFile(io.FileIO):
@@ -128,6 +188,11 @@ class _PatientFile(io.FileIO):
         self.close()
         if self._failure is not None:
             raise self._failure
+
+
+def is_transition(name: str) -> bool:
+    """Whether a dataset has a row for each step. The others have one more, for the state before the first."""
+    return name.partition("/")[0] in _TRANSITIONS
 
 
 def dataset_name(*key: str) -> str:

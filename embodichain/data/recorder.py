@@ -1,70 +1,82 @@
-"""A wrapper that streams a batch's episodes to disk."""
+"""A wrapper that streams a batch's episodes to disk, and what it keeps of each step."""
 
-import contextlib
-import json
 import math
-import os
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-import yaml
 from gymnasium.error import ResetNeeded
 from gymnasium.vector import AutoresetMode, VectorWrapper
-from tensordict import TensorDict
+from tensordict import TensorDict, unravel_key
 from torch import Tensor
 
-from embodichain.data.episode_file import TRANSITIONS, Blank, EpisodeFile, power_of_two
-from embodichain.data.episode_row import episode_row
-from embodichain.lab.gym.task_env import task_env_of
-from embodichain.lab.gym.task_files import to_resolved
+from embodichain.data.episode_file import dataset_name
+from embodichain.data.writer import EpisodeWriter
+from embodichain.lab.gym.task_env import TaskEnv, seed_list, task_env_of
+from embodichain.lab.sim import Articulation, RigidObject
+from embodichain.lab.sim.sensors import BaseSensor, Camera
 
-_LONGEST_BUFFER = 1024  # Steps.
+_SEEDS = 2**62
 
 
 class RecordEpisodes(VectorWrapper[Any, Any, Any, Any, Any]):
     """Writes each finished episode into the new shard `folder/rank_N`, where N is torchrun's rank.
 
-    `envs` must reset with `autoreset_mode="next_step"`. Only the first `episodes` that start are kept, so that
-    short ones are not favoured. Rows wait in memory until they fill about `buffer_bytes`.
+    Args:
+        envs: They must reset with `autoreset_mode="next_step"`. Each episode is started from a seed of its own.
+        episodes: Only the first so many that start are kept, so that short ones are not favoured.
+        buffer_bytes: About how much memory the rows of episodes that are under way may take.
+        only_successes: Keep only episodes whose metric `success` is true at their end. Others take the rest's place.
+        save_every: The seconds for which an episode that has ended may wait for others to share its file.
     """
 
-    def __init__(self, envs: Any, folder: Path | str, episodes: int | None = None, buffer_bytes: int = 2**28) -> None:
+    def __init__(
+        self,
+        envs: Any,
+        folder: Path | str,
+        episodes: int | None = None,
+        buffer_bytes: int = 2**28,
+        only_successes: bool = False,
+        save_every: float = 1.0,
+    ) -> None:
         self._task = task_env_of(envs, AutoresetMode.NEXT_STEP)
         super().__init__(self._task)
-        self.shard = Path(folder).expanduser() / f"rank_{os.environ.get('RANK', 0)}"
-        self._attributes = {
-            "config": yaml.safe_dump(to_resolved(self._task.cfg), sort_keys=False, allow_unicode=True),
-            "mask_labels": json.dumps(self._task.sim.mask_labels),
-            "control_dt": self._task.control_dt,
-        }
-        self._limit, self._buffer_bytes = math.inf if episodes is None else episodes, int(buffer_bytes)
-        try:
-            self.shard.mkdir(parents=True)  # Of two recorders, only one can make it.
-        except FileExistsError:
-            raise FileExistsError(
-                f"{self.shard} already holds a recording, or a recorder has claimed it: choose another folder"
-            ) from None
-        self.started = self.finished = 0
-        self._files: dict[int, EpisodeFile] = {}
-        self._buffer: dict[str, np.ndarray] = {}
-        self._everyone, self._latest = np.arange(self.num_envs), np.zeros(self.num_envs, int)
-        self._writers = ThreadPoolExecutor(self._task.sim.world.threads)
-        self._writes: dict[int, Future[None]] = {}
+        if only_successes and "success" not in self._task.cfg.metrics:
+            raise ValueError('to keep only successes, the task needs a metric that is named "success"')
+        self._writer = EpisodeWriter(self._task, folder, buffer_bytes, save_every, only_successes)
+        self.shard, self._limit = self._writer.shard, math.inf if episodes is None else episodes
         self._ended = np.zeros(self.num_envs, bool)
         self._recorded_revision: int | None = None
+
+    @property
+    def started(self) -> int:
+        """How many episodes it has begun to record."""
+        return self._writer.started
+
+    @property
+    def finished(self) -> int:
+        """How many are on the disk, where no kill and no full disk can harm them."""
+        return self._writer.saved
+
+    @property
+    def failed(self) -> int:
+        """How many were left out by `only_successes`."""
+        return self._writer.failed
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> tuple[TensorDict, dict[str, Any]]:
         """Reset every env, and drop the episodes that were under way."""
         if options:
             raise ValueError("a recording's envs are reset all together")
-        obs, info = self._task.reset(seed=seed)
-        self._discard()
-        self._writers = ThreadPoolExecutor(self._task.sim.world.threads)
-        self._ended[:] = True
-        self._add(obs, torch.zeros(self.num_envs, device=self._task.device), torch.zeros_like(self._task.terminated))
+        given, drawn = seed_list(seed, self.num_envs), self._drawn_seeds(slice(None))
+        seeds = [other if own is None else own for own, other in zip(given, drawn, strict=True)]
+        if max(seeds) >= 2**63:
+            raise ValueError(f"a recording's seeds must be under 2**63, got {max(seeds)}")
+        self._writer.stop()
+        obs, info = self._task.reset(seed=seeds)
+        no, metrics = torch.zeros_like(self._task.terminated), self._task.cfg.metrics
+        self._add(obs, no.float(), no, {name: no.float() for name in metrics}, dict(enumerate(seeds)))
         return obs, info
 
     def step(self, actions: Any) -> Any:
@@ -73,88 +85,72 @@ class RecordEpisodes(VectorWrapper[Any, Any, Any, Any, Any]):
                 "reset the recorder first, or its episodes would have a gap: it has not started, a step was "
                 "interrupted, or the envs were stepped, reset or restored without it"
             )
+        seeds = self._drawn_seeds(envs) if (envs := self._ended.nonzero()[0].tolist()) else []
+        if seeds:  # This step resets them.
+            self._task.rng.seed(seeds, envs)
+            self._task.sim.seed(seeds, envs)
         obs, reward, terminated, truncated, info = self._task.step(actions)
-        self._add(obs, reward, info["diverged"])
+        self._add(obs, reward, info["diverged"], info["metrics"], dict(zip(envs, seeds, strict=True)))
         return obs, reward, terminated, truncated, info
 
-    def close(self, **kwargs: Any) -> None:
-        self._discard()
-        if not self.closed:
-            with contextlib.suppress(OSError):
-                self.shard.rmdir()  # If it is empty.
-        super().close(**kwargs)
+    def save(self) -> None:
+        """Put the episodes that have ended on the disk now. `reset` and `close` do so too."""
+        if failures := self._writer.save():
+            raise failures[0]
 
-    def _add(self, obs: TensorDict, reward: Tensor, diverged: Tensor) -> None:
-        tensors = episode_row(self._task, obs) | {"reward": reward, "diverged": diverged}
-        row = {name: values.numpy(force=True) for name, values in tensors.items() if values.numel()}
-        if not self._buffer:
-            self._lay_out(row)
-        self._check_layout(row)
-        self._latest = np.where(self._ended, 0, self._latest + 1)
-        for name, rows in self._buffer.items():
-            rows[self._everyone, self._latest] = row[name]
-        for env in self._ended.nonzero()[0][: int(min(self._limit - self.started, self.num_envs))]:
-            self._files[env] = EpisodeFile(self.shard, self.started, env, self._blank)
-            self.started += 1
-        self._ended, is_full = row["terminated"] | row["truncated"], self._latest == self._steps
-        failures = []
-        if (due := (self._ended | is_full).nonzero()[0]).size:
-            for env in self._files.keys() & due.tolist():
-                self._writes[env] = self._writers.submit(self._write, env)
-            failures = self._settle()
-            for rows in self._buffer.values():
-                rows[is_full, 0] = rows[is_full, -1]
-            self._latest[is_full] = 0
-        self._recorded_revision = self._task.revision
+    def close(self, **kwargs: Any) -> None:
+        try:
+            self._writer.close()
+        finally:
+            super().close(**kwargs)
+
+    def _drawn_seeds(self, envs: Any) -> list[int]:
+        return (self._task.rng.states[envs] % _SEEDS).tolist()
+
+    def _add(self, obs: TensorDict, reward: Tensor, diverged: Tensor, metrics: Any, seeds: dict[int, int]) -> None:
+        task, writer = self._task, self._writer
+        tensors = {"action": task.action, "reward": reward, "diverged": diverged}
+        tensors |= {"terminated": task.terminated, "truncated": task.truncated}
+        tensors |= {dataset_name("metrics", name): values.float() for name, values in metrics.items()}
+        tensors |= {dataset_name("observation", name): obs[name] for name in task.cfg.observations}
+        row = as_row(tensors | _state_of(task) | readings_of(x for x in task.sim.sensors.values() if x.is_observed))
+        for env, seed in seeds.items():
+            if writer.kept < self._limit:
+                writer.start(env, seed)
+        self._ended = row["terminated"] | row["truncated"]
+        failures = writer.add(row, self._ended)
+        self._recorded_revision = task.revision
         if failures:
             raise failures[0]
 
-    def _lay_out(self, row: dict[str, np.ndarray]) -> None:
-        """Each env gets rows for a run of steps, after one for the state before them."""
-        fitting = self._buffer_bytes // sum(values.nbytes for values in row.values())
-        self._steps = min(power_of_two(fitting), _LONGEST_BUFFER)
-        self._layout = _layout_of(row)
-        self._blank = Blank({name: values[0] for name, values in row.items()}, self._steps, self._attributes)
-        self._buffer = {
-            name: np.empty((self.num_envs, self._steps + 1, *values.shape[1:]), values.dtype)
-            for name, values in row.items()
-        }
 
-    def _check_layout(self, row: dict[str, np.ndarray]) -> None:
-        if (layout := _layout_of(row)) != self._layout:
-            name = next(name for name in layout | self._layout if layout.get(name) != self._layout.get(name))
-            before, now = (own.get(name, "empty") for own in (self._layout, layout))
-            raise ValueError(f"a recording's data must keep their shape and dtype: {name} was {before}, and is {now}")
-
-    def _write(self, env: int) -> None:
-        steps, is_last = self._latest[env], bool(self._ended[env])
-        states, transitions = slice(steps + is_last), slice(1, steps + 1)
-        rows = {name: own[env, transitions if name in TRANSITIONS else states] for name, own in self._buffer.items()}
-        self._files[env].append(rows, is_last)
-
-    def _settle(self) -> list[BaseException]:
-        """Wait for the writes. An episode with a failed one is dropped."""
-        wait(self._writes.values())
-        writes, self._writes, failures = self._writes, {}, []
-        for env, write in writes.items():
-            if failure := write.exception():
-                failures.append(failure)
-                self._drop(env)
-            elif self._ended[env]:
-                del self._files[env]
-                self.finished += 1
-        return failures
-
-    def _drop(self, env: int) -> None:
-        self._files.pop(env).discard()
-        self._limit += 1  # Another takes its place.
-
-    def _discard(self) -> None:
-        self._writers.shutdown()  # After Ctrl-C, some may still be at work.
-        self._settle()
-        for env in list(self._files):
-            self._drop(env)
+def as_row(tensors: Mapping[str, Tensor]) -> dict[str, np.ndarray]:
+    """What `EpisodeWriter.add` takes."""
+    return {name: values.numpy(force=True) for name, values in tensors.items() if values.numel()}
 
 
-def _layout_of(row: dict[str, np.ndarray]) -> dict[str, object]:
-    return {name: (values.shape, values.dtype) for name, values in row.items()}
+def readings_of(sensors: Iterable[BaseSensor]) -> dict[str, Tensor]:
+    """Some sensors' data, poses and lenses (B, ...), by their datasets' names."""
+    row = {}
+    for sensor in sensors:
+        for key, values in sensor.get_data(copy=False).items(include_nested=True, leaves_only=True):
+            row[dataset_name(*unravel_key(("sensor", sensor.uid, key)))] = values
+        if (pose := sensor.get_arena_pose()) is not None:
+            row[f"pose/{sensor.uid}"] = pose
+        if isinstance(sensor, Camera):
+            lenses = sensor.get_intrinsics()
+            row[f"intrinsics/{sensor.uid}"] = lenses if isinstance(lenses, Tensor) else torch.stack(lenses, 1)
+    return row
+
+
+def _state_of(task: TaskEnv) -> dict[str, Tensor]:
+    row = {dataset_name("command", name): values for name, values in task.commands.items()}
+    row["scene_qpos"] = task.sim.world.backend.state("qpos").float()
+    for uid, asset in task.sim.assets.items():
+        name, live = dataset_name(uid), asset.live
+        row |= {f"pose/{name}": live.pose, f"velocity/{name}": live.velocity}
+        if isinstance(asset, Articulation):
+            row |= {f"qpos/{name}": live.qpos, f"qvel/{name}": live.qvel}
+        elif isinstance(asset, RigidObject):
+            row |= {f"variant/{name}": asset.variant_ids, f"scale/{name}": asset.get_scale()}
+    return row

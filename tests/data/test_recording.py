@@ -29,7 +29,7 @@ def test_episodes_read_back_as_they_happened(tmp_path, buffer_bytes):
     envs.close()
     recording = Recording(tmp_path)
     assert [len(episode) for episode in recording] == [20, 6, 20, 6, 6]
-    assert [path.name[0] for path in (tmp_path / "rank_0").iterdir()] == ["e"] * 5
+    assert sorted((tmp_path / "rank_0").iterdir()) == recording.paths
     fast, slow = recording[3], recording[2]
     assert fast["action"].tolist() == [[1]] * 6 and fast["terminated"].tolist() == [False] * 5 + [True]
     assert slow["truncated"].tolist() == [False] * 19 + [True] and slow["observation", "policy"][0] == 0
@@ -40,7 +40,8 @@ def test_episodes_read_back_as_they_happened(tmp_path, buffer_bytes):
 
 
 @pytest.mark.parametrize("buffer_bytes", [1, 2**18, 2**19, 2**28])  # Runs of 1, 4, 8 and 1,024 steps.
-def test_every_row_is_what_the_env_gave_wherever_episodes_end_in_the_buffer(tmp_path, buffer_bytes):
+def test_every_row_is_what_the_env_gave_wherever_episodes_end_in_the_buffer(tmp_path, buffer_bytes, monkeypatch):
+    monkeypatch.setattr("embodichain.data.episode_file._BLOCK_BYTES", 1500)  # A few rows.
     envs = gym.make_vec("EmbodiChain/CartpoleCamera-v0", num_envs=3, autoreset_mode="next_step", max_episode_steps=17)
     envs, rng = RecordEpisodes(envs, tmp_path, buffer_bytes=buffer_bytes), torch.Generator().manual_seed(0)
     under_way = [[(image, None)] for image in envs.reset(seed=0)[0]["sensor", "eye", "color"]]
@@ -57,14 +58,13 @@ def test_every_row_is_what_the_env_gave_wherever_episodes_end_in_the_buffer(tmp_
     envs.close()
     recording = Recording(tmp_path)
     assert len(recording) >= len(expected) - 3 and {1, 8, 17} <= {len(episode) for episode in recording}
-    for path, episode in zip(recording.paths, recording, strict=True):
-        env, rows = expected[int(path.stem[-6:])]
+    for entry, episode in zip(recording.entries, recording, strict=True):
+        env, rows = expected[entry.number]
         images, rewards = zip(*rows, strict=True)
         assert torch.equal(episode["sensor", "eye", "color"], torch.stack(images[:-1]))
         assert torch.equal(episode["next", "sensor", "eye", "color"], torch.stack(images[1:]))
         assert torch.equal(episode["reward"], torch.stack(rewards[1:]))
-        with h5py.File(path) as file:
-            assert file.attrs["env_id"] == env
+        assert entry.env_id == env
 
 
 def test_images_come_with_what_it_takes_to_use_them_and_to_replay_them(tmp_path):
@@ -171,7 +171,7 @@ def test_data_that_the_files_have_no_place_for_are_refused(tmp_path):
 def test_a_kill_loses_no_finished_episode(tmp_path):
     command = [sys.executable, "-m", "embodichain", "record", GLIDE, "--out", tmp_path, "--episodes", "100000"]
     with subprocess.Popen(command, env=TESTS_ON_PATH) as process:
-        while process.poll() is None and len(list(tmp_path.glob("*/episode_*"))) < 40:
+        while process.poll() is None and len(list(tmp_path.glob("*/episodes_*"))) < 3:
             time.sleep(0.01)
         process.kill()
     recording = Recording(tmp_path)
@@ -182,7 +182,9 @@ def test_a_kill_loses_no_finished_episode(tmp_path):
 @pytest.mark.parametrize("buffer_bytes", [500, 2**20])
 def test_a_write_that_fails_is_named_and_loses_no_finished_episode(tmp_path, buffer_bytes, share_that_fits):
     resource = pytest.importorskip("resource")
-    envs = RecordEpisodes(gym.make_vec(GLIDE, num_envs=2, autoreset_mode="next_step"), tmp_path, None, buffer_bytes)
+    envs = RecordEpisodes(
+        gym.make_vec(GLIDE, num_envs=2, autoreset_mode="next_step"), tmp_path, None, buffer_bytes, save_every=0
+    )
     envs.reset(seed=0)
     for _ in range(25):
         envs.step(torch.zeros(2, 1))
@@ -190,7 +192,7 @@ def test_a_write_that_fails_is_named_and_loses_no_finished_episode(tmp_path, buf
     room = int(share_that_fits * Recording(tmp_path).paths[0].stat().st_size)
     resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))  # Writes now fail part-way, as on a full disk.
     try:
-        with pytest.raises(OSError, match=r"episode_00000[23].h5.*before it are whole"):
+        with pytest.raises(OSError, match=r"episodes?_00000[23].*before it are whole"):
             for _ in range(25):
                 envs.step(torch.zeros(2, 1))
     finally:
@@ -199,20 +201,20 @@ def test_a_write_that_fails_is_named_and_loses_no_finished_episode(tmp_path, buf
     while envs.finished < 4:  # With room again it goes on, without the episodes that have a gap.
         envs.step(torch.zeros(2, 1))
     envs.close()
-    assert [len(episode) for episode in Recording(tmp_path)] == [20] * 4 and len(list(tmp_path.glob("*/*"))) == 4
+    assert [len(episode) for episode in Recording(tmp_path)] == [20] * 4 and len(list(tmp_path.glob("*/*"))) == 2
 
 
 def test_each_rank_writes_its_own_shard(tmp_path):
     command = [sys.executable, *TORCHRUN, "-m", "embodichain", "record", GLIDE, "--out", tmp_path, "--episodes", "5"]
     subprocess.run(command, env=TESTS_ON_PATH, check=True, timeout=180)
     recording = Recording(tmp_path)
-    assert [path.parent.name for path in recording.paths] == ["rank_0"] * 3 + ["rank_1"] * 2
+    assert [x.path.parent.name for x in recording.entries] == ["rank_0"] * 3 + ["rank_1"] * 2
     assert len({episode["action"][0].item() for episode in recording}) == 5
 
     with h5py.File(recording.paths[0], "r+") as file:
-        file.attrs["format_version"] = 2
-    with pytest.raises(ValueError, match="format version 2"):
+        file.attrs["format_version"] = 3
+    with pytest.raises(ValueError, match="format version 3"):
         Recording(tmp_path)
     recording.paths[1].write_bytes(recording.paths[1].read_bytes()[:999])
-    with pytest.raises(OSError, match=r"cannot read .*episode_000001"):
-        recording[1]
+    with pytest.raises(OSError, match=r"cannot read .*rank_1/episodes_000000"):
+        recording[4]

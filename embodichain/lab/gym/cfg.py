@@ -91,6 +91,8 @@ class TaskCfg(Config):
 
     task: str | None = None
     """In a file, the id of the task that it is laid over."""
+    instruction: str | None = None
+    """What to do, in a sentence. Recordings keep it, for policies that read language."""
     sim: SimulationManagerCfg = SimulationManagerCfg()
     substeps: Count = 4
     max_episode_steps: Count | None = 1000

@@ -179,7 +179,7 @@ class TaskEnv(VectorEnv[Any, Any, Any]):
         Env i takes `seed + i`, or `seed[i]` of a list, in which None leaves a stream running.
         """
         self._check_open()
-        env_ids, seeds = _selected_envs(options or {}, self.num_envs, self.device), _seed_list(seed, self.num_envs)
+        env_ids, seeds = _selected_envs(options or {}, self.num_envs, self.device), seed_list(seed, self.num_envs)
         if not self._has_started and len(env_ids) < self.num_envs:
             raise ResetNeeded("the first reset() must cover every env")
         seeded = {env: own for env in env_ids.tolist() if (own := seeds[env]) is not None}
@@ -499,7 +499,7 @@ def _selected_envs(options: Mapping[str, Any], num_envs: int, device: torch.devi
     return listed_ids(mask, num_envs, device, "reset_mask")
 
 
-def _seed_list(seed: Seeds, num_envs: int) -> list[int | None]:
+def seed_list(seed: Seeds, num_envs: int) -> list[int | None]:
     """A seed, or None, for each env."""
     given: Any = seed.tolist() if isinstance(seed, np.ndarray | np.integer | Tensor) else seed
     if given is None or isinstance(given, int):
