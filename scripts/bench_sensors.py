@@ -87,7 +87,7 @@ def against_batch_ray(robot: str, name: str, seconds: float, num_envs: int = 256
             lambda: ours.size / timed(batch.ray, *rays),
         ]
         rates = take_turns(contenders, seconds)
-    print(f"{name}: {median(rates[0]) / 1e6:.1f} million rays/s, {median_ratio(*rates):.1f} times Batch.ray")
+    print(f"{name}: {median_ratio(*rates):.1f} times Batch.ray")
 
 
 def cost_in_a_task(name: str, without, with_it, seconds: float, num_envs: int = 1024) -> None:

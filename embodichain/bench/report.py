@@ -63,9 +63,9 @@ def report_steps(
             {_ROUGH_TASK: load_task(_ROUGH_TASK)} if task == VELOCITY_TASK and not any(changes) else {}
         )
         console.print(f"Projection, not a measurement, from {size:,} envs:")
-        for name, own in tasks.items():
+        for name, task_cfg in tasks.items():
             with console.status("Timing the part that runs on one core"):
-                serial, share = projected_share(own, size, seconds, _PROJECTED_CORES)
+                serial, share = projected_share(task_cfg, size, seconds, _PROJECTED_CORES)
             console.print(
                 f"{name}: {1e6 * serial / size:.2f} µs of each env's step runs on one core, "
                 f"which gives {share:.0%} of bare physics on {_PROJECTED_CORES} cores."

@@ -215,7 +215,8 @@ class ObservationManager:
         return _Group(self._env, name, widths, self._is_new)
 
     def _written(self, env_ids: Tensor, blank: Callable[[Tensor], Tensor], advances: bool) -> dict[str, Any]:
-        values, places, device = [], [], self._env.device
+        values, device = [], self._env.device
+        places: list[int] = []
         for path, term in self.terms.items():
             if (value := term.call()).shape != self._shapes[path]:
                 shapes = f"{tuple(self._shapes[path])} to {tuple(value.shape)}"
@@ -225,7 +226,7 @@ class ObservationManager:
             value = value if value.ndim == 2 else value.reshape(len(value), -1)
             values.append(value)  # It must outlive the kernels, which get only its address.
             places += value.data_ptr(), *value.stride()
-        table = upload(np.array(places, np.int64).reshape(-1, 3), device, torch.int64)
+        table = upload(np.array(places, np.int64).reshape(-1, 3), device)
         groups = {name: x.write(table, env_ids, blank(x.last), advances) for name, x in self._groups.items()}
         if advances:
             self._is_new.zero_()
