@@ -51,11 +51,11 @@
                   <site name="grasp" pos="0 0 0.095" euler="0 3.14159265 0" group="4"/>
                   <body name="left_finger" pos="0 0.005 0.075" childclass="finger" gravcomp="1">
                     <joint name="left_finger" axis="0 1 0"/>
-                    <geom/>
+                    <geom name="left_pad"/>
                   </body>
                   <body name="right_finger" pos="0 -0.005 0.075" childclass="finger" gravcomp="1">
                     <joint name="right_finger" axis="0 -1 0"/>
-                    <geom/>
+                    <geom name="right_pad"/>
                   </body>
                 </body>
               </body>

@@ -27,6 +27,7 @@ class ObjectShapes:
         self._parts: dict[int, Part] = {}
         self._tables: dict[int, dict[str, Tensor]] = {}  # Of the bodies that vary, once the backend has them.
         self._varied: set[int] = set()
+        self._geoms: Tensor | None = None
 
     def add(self, body: int, part: Part) -> None:
         """Take note of a rigid object that has joined the scene. The envs take its variants in turn."""
@@ -74,8 +75,17 @@ class ObjectShapes:
                 values[:, body] = self._inertial(body, name, envs)
         return values
 
+    def geoms(self) -> Tensor:
+        """The physics model's geoms, live: (B or 1, geoms, 11) float32, each a position, wxyz, a size and a mesh."""
+        backend = self._world.backend
+        if self._geoms is None:
+            with torch.inference_mode(False):
+                self._geoms = self._geom_rows(backend, ALL, ALL)
+        return self._geoms
+
     def write_into(self, backend: Backend) -> None:
         """Fill a new backend, which has been given the masses and inertias of the one before."""
+        self._geoms = None
         for body in self._varied:
             is_new, self._tables[body] = body not in self._tables, self._uploaded_tables(body)
             self._write_geoms(backend, body, ALL)
@@ -88,6 +98,7 @@ class ObjectShapes:
 
     def _vary(self, body: int) -> None:
         self._varied.add(body)
+        self._geoms = None
         with torch.inference_mode(False):
             self.looks = torch.cat([self.looks, self._plain(max(body + 1 - self.looks.shape[1], 0))], 1)
 
@@ -117,6 +128,13 @@ class ObjectShapes:
             rows = rows * scales[:, None] if name in _GEOM_LENGTHS else rows
             field[envs, slots] = rows.view(len(rows), *field[0, slots].shape).to(field)
         backend.use_geoms(body, slots, envs, tables["is_used"][variants, steps])
+        if self._geoms is not None:
+            self._geoms[envs, slots] = self._geom_rows(backend, envs, slots)
+
+    def _geom_rows(self, backend: Backend, envs: Index, geoms: Index) -> Tensor:
+        names = [f"geom_{name}" for name in ("pos", "quat", "size", "dataid")]
+        fields = [backend.parameter(x)[envs] if self._varied else self._world.nominal(x)[None] for x in names]
+        return torch.cat([torch.atleast_3d(field[:, geoms]).float() for field in fields], 2)
 
     def _write_inertial(self, backend: Backend, body: int, envs: Index, old_centre: Tensor) -> None:
         world = self._world

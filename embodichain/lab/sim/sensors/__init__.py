@@ -21,6 +21,7 @@ from embodichain.lab.sim.sensors.mjcf import MjcfSensor, MjcfSensorCfg
 from embodichain.lab.sim.sensors.mount import MountedSensor, MountedSensorCfg
 from embodichain.lab.sim.sensors.noise import NoiseCfg
 from embodichain.lab.sim.sensors.ranges import HeightScan, HeightScanCfg, Lidar, LidarCfg
+from embodichain.lab.sim.sensors.tactile import Tactile, TactileCfg
 
 OffsetCfg = SensorCfg.OffsetCfg
 
@@ -56,6 +57,8 @@ __all__ = [
     "StereoCamera",
     "StereoCameraCfg",
     "StereoDepthCfg",
+    "Tactile",
+    "TactileCfg",
     "ViewFlags",
     "register_sensor",
 ]
