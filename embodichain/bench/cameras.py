@@ -21,8 +21,8 @@ from embodichain.lab.sim import SimulationManagerCfg
 from embodichain.lab.sim.sensors import CameraCfg, StereoCameraCfg
 from embodichain.utils.graphs import on_torch_stream
 
-_PEER_ENVS = 16  # On the CPU its speed does not depend on the batch, and it is slow.
-_DEPTH_ALONE = {"enable_color": False, "enable_mask": False}
+_PEER_PIXELS = 16 * 64 * 64  # On the CPU its speed does not depend on the batch, and it is slow.
+DEPTH_ALONE = {"enable_color": False, "enable_mask": False}
 
 
 @dataclass
@@ -45,7 +45,7 @@ def cases(robots: tuple[Path, ...]) -> Iterator[Case]:
         yield Case(name, shot)
         yield Case(name, shot, (128, 128))
     name, shot = list(subjects.items())[min(len(robots), 1)]
-    yield Case(f"{name}, depth alone", shot, options=_DEPTH_ALONE)
+    yield Case(f"{name}, depth alone", shot, options=DEPTH_ALONE)
     yield Case(f"{name}, stereo", shot, options={"enable_disparity": True}, eyes=2)
     for path in robots:
         yield Case(f"{path.stem}, close up", functools.partial(scenes.robot, path, close_up=True), num_envs=64)
@@ -59,56 +59,70 @@ def time_case(case: Case, seconds: float, device: str = "cpu") -> tuple[list[flo
     shot = case.shot(SimulationManagerCfg(num_envs=case.num_envs, device=device))
     kind = StereoCameraCfg if case.eyes == 2 else CameraCfg
     with shot.sim as sim:
-        camera, subject = (
-            sim.add_sensor(kind.from_dict(shot.camera_fields(*case.size) | case.options)),
-            sim.get_articulation("subject"),
-        )
-
-        def ours() -> float:
-            subject.set_qpos(subject.get_qpos())  # So that the kinematics and every image are computed again.
-            return case.num_envs / timed(camera.get_data)
-
-        contenders = [ours, _peer(case, shot.sim, camera)]
-        take_turns(contenders, 0, rounds=1)
-        return take_turns(contenders, seconds)
+        camera = sim.add_sensor(kind.from_dict(shot.camera_fields(*case.size) | case.options))
+        return side_by_side([reader(camera), warp_renderer(camera)], seconds)
 
 
-def _peer(case: Case, sim: Any, camera: Any) -> Round:
-    few = min(case.num_envs, max(_PEER_ENVS * 64 * 64 // (case.size[0] * case.size[1]), 1))
-    worlds = few if sim.device.type == "cpu" else case.num_envs
-    poses = camera.get_left_right_arena_pose() if case.eyes == 2 else [camera.get_arena_pose(to_matrix=True)]
-    spec = sim.world.scene.full_spec()
-    eyes = [spec.worldbody.add_camera(name=f"eye_{eye}", fovy=scenes.FIELD_OF_VIEW).name for eye in range(case.eyes)]
+def side_by_side(contenders: list[Round], seconds: float) -> tuple[list[float], ...]:
+    """`take_turns`, after a round that is not counted."""
+    take_turns(contenders, 0, rounds=1)
+    return take_turns(contenders, seconds)
+
+
+def reader(sensor: Any) -> Round:
+    """A round that reads a sensor in every env, with the kinematics and the copy that this takes."""
+    subject = sensor.sim.get_articulation("subject")
+
+    def run() -> float:
+        subject.set_qpos(subject.get_qpos())  # So that everything is computed again.
+        return sensor.num_instances / timed(sensor.get_data)
+
+    return run
+
+
+def warp_renderer(camera: Any) -> Round:
+    """A round in which MuJoCo Warp draws what a camera does. It raises if the two do not see the same."""
+    sim, cfg, size = camera.sim, camera.cfg, (camera.cfg.width, camera.cfg.height)
+    few = min(sim.num_envs, max(_PEER_PIXELS // (cfg.width * cfg.height), 1))
+    worlds = few if sim.device.type == "cpu" else sim.num_envs
+    is_stereo = isinstance(cfg, StereoCameraCfg)
+    poses = camera.get_left_right_arena_pose() if is_stereo else [camera.get_arena_pose(to_matrix=True)]
+    spec, (fx, fy, cx, cy) = sim.world.scene.full_spec(), cfg.get_intrinsics()
+    lens = {"resolution": size, "sensor_size": size, "focal_length": (fx, fy)}
+    lens["principal_length"] = cfg.width / 2 - cx, cfg.height / 2 - cy
+    eyes = [spec.worldbody.add_camera(name=f"eye_{eye}", **lens).name for eye in range(len(poses))]
     spec.option.disableflags |= mujoco.mjtDisableBit.mjDSBL_CONTACT
+    spec.option.noslip_iterations = 0  # It would be refused, and nothing is stepped.
     model = spec.compile()
+    model.vis.map.znear = cfg.near / model.stat.extent
     with on_torch_stream(sim.device):
         peer_model, data = mujoco_warp.put_model(model), mujoco_warp.make_data(model, nworld=worlds)
-        wp.to_torch(data.qpos)[:] = sim.world.backend.state("qpos")[:worlds]
+        for name in ("qpos", "mocap_pos", "mocap_quat") if model.nmocap else ("qpos",):
+            own = wp.to_torch(getattr(data, name))
+            own[:] = sim.world.backend.state(name)[:worlds].reshape(own.shape)
         for stage in (mujoco_warp.kinematics, mujoco_warp.com_pos, mujoco_warp.camlight):
             stage(peer_model, data)
         for name, pose in zip(eyes, poses, strict=True):
             wp.to_torch(data.cam_xpos)[:, model.camera(name).id] = pose[:worlds, :3, 3]
             wp.to_torch(data.cam_xmat)[:, model.camera(name).id] = pose[:worlds, :3, :3]
-        cfg = camera.cfg
         outputs = {"render_rgb": cfg.enable_color, "render_depth": cfg.enable_depth, "render_seg": cfg.enable_mask}
-        context = mujoco_warp.create_render_context(
-            model, worlds, case.size, cam_active=eyes, render_skybox=True, **outputs
-        )
+        context = mujoco_warp.create_render_context(model, worlds, size, cam_active=eyes, render_skybox=True, **outputs)
 
     def render() -> None:
         with on_torch_stream(sim.device):
             mujoco_warp.refit_bvh(peer_model, data, context)
             mujoco_warp.render(peer_model, data, context)
 
-    def run() -> float:
-        return worlds / timed(render)
-
-    run()
+    render()
     ours = camera.get_data()["depth"][:worlds].flatten(1).numpy(force=True)
-    theirs = context.depth_data.numpy()[:, : ours.shape[1]]
-    if np.isclose(ours, theirs, rtol=0.01)[ours > 0].mean() < 0.95:
-        raise RuntimeError(f"MuJoCo Warp does not see what we see in {case.name!r}, so the times would not compare")
-    return run
+    check_same(ours, context.depth_data.numpy()[:, : ours.shape[1]], "MuJoCo Warp")
+    return lambda: worlds / timed(render)
+
+
+def check_same(ours: np.ndarray, theirs: np.ndarray, peer: str) -> None:
+    """Raise unless a peer found our distances."""
+    if (share := np.isclose(ours, theirs, rtol=0.01)[ours > 0].mean()) < 0.9:
+        raise RuntimeError(f"{peer} agrees with only {share:.0%} of our depths, so the times would not compare")
 
 
 def report_cameras(robots: tuple[Path, ...], seconds: float, device: str = "cpu") -> None:

@@ -23,7 +23,7 @@ _PROJECTED_CORES = 16
 _ROUGH_TASK = "EmbodiChain/QuadrupedRough-v0"
 
 
-_INSTALL = 'is not installed. To compare with it, run in the checkout: pip install ".[bench]"'
+INSTALL = 'is not installed. To compare with it, run in the checkout: pip install ".[bench]"'
 
 console = Console(markup=False, highlight=False)
 
@@ -75,7 +75,7 @@ def report_steps(
         console.print(f"Memory: {measure.bytes_per_env(cfg, _ENVS_FOR_MEMORY) / 1000:.1f} KB for each added env")
 
     if with_envpool and importlib.util.find_spec("envpool") is None:
-        console.print(f"EnvPool {_INSTALL}")
+        console.print(f"EnvPool {INSTALL}")
     elif with_envpool:
         with console.status("Timing EnvPool"):
             rates = measure.against_envpool(seconds)

@@ -1,5 +1,6 @@
-"""The scenes that cameras are timed on. Each env has a pose of its own, and the camera has a 45 degree view."""
+"""The scenes that cameras are timed on. Each env has a pose of its own."""
 
+import importlib.resources
 import math
 import tempfile
 import warnings
@@ -17,10 +18,72 @@ FIELD_OF_VIEW = 45.0
 
 _PRIMITIVES = ("sphere", "box", "capsule", "cylinder", "ellipsoid")
 
+_SMALL = "envpool_assets", "mujoco"
+_LARGE = "envpool_assets_mujoco_large", "mujoco/playground/assets"
+_PLAYGROUND = "mujoco_playground/_src/manipulation"
+
+
+@dataclass(frozen=True)
+class PublicScene:
+    """Someone else's file, in one of EnvPool's asset packages, and those of its own cameras that are timed."""
+
+    name: str
+    folder: tuple[str, str]
+    file: str
+    cameras: tuple[str, ...]
+    has_meshes: bool = True
+
+    @property
+    def path(self) -> Path:
+        package, folder = self.folder
+        return Path(str(importlib.resources.files(package))) / folder / self.file
+
+    def load(self, cfg: SimulationManagerCfg) -> SimulationManager:
+        """The file on its own floor, as the asset "subject". Joints stay within their ranges."""
+        sim = _from_file(self.path, cfg.replace(ground=False), spread=0.0)
+        asset, model = sim.get_articulation("subject"), sim.mj_model
+        is_slider = [model.joint(f"subject/{x}").type[0] == mujoco.mjtJoint.mjJNT_SLIDE for x in asset.joint_names]
+        offsets = np.random.default_rng(1).uniform(-1, 1, (sim.num_envs, len(is_slider)))
+        qpos = asset.default_qpos + asset.default_qpos.new_tensor(offsets * np.where(is_slider, 0.1, 0.4))
+        asset.set_qpos(qpos.clamp(*asset.qpos_limits.T))
+        return sim
+
+
+TUNED_ON = (
+    PublicScene(
+        "ALOHA",
+        _LARGE,
+        "mujoco_menagerie/aloha/scene.xml",
+        ("overhead_cam", "wrist_cam_left", "teleoperator_pov", "worms_eye_cam"),
+    ),
+    PublicScene(
+        "Meta-World coffee", _SMALL, "metaworld/assets/sawyer_xyz/sawyer_coffee.xml", ("corner", "topview", "gripperPOV")
+    ),
+    PublicScene("Fetch", _SMALL, "robotics/assets/fetch/pick_and_place.xml", ("head_camera_rgb", "external_camera_0")),
+    PublicScene("dm_control walker", _SMALL, "assets_dmc/walker.xml", ("side",), False),
+    PublicScene("dm_control quadruped", _SMALL, "assets_dmc/quadruped.xml", ("global", "egocentric"), False),
+    PublicScene("dm_control cartpole", _SMALL, "assets_dmc/cartpole.xml", ("fixed",), False),
+)
+HELD_OUT = (
+    PublicScene(
+        "Meta-World window",
+        _SMALL,
+        "metaworld/assets/sawyer_xyz/sawyer_window_horizontal.xml",
+        ("corner2", "behindGripper"),
+    ),
+    PublicScene("Adroit door", _SMALL, "robotics/assets/adroit_hand/adroit_door.xml", ("fixed", "vil_camera")),
+    PublicScene("Panda", _LARGE, f"{_PLAYGROUND}/franka_emika_panda/xmls/mjx_single_cube_camera.xml", ("front",)),
+    PublicScene("LEAP hand", _LARGE, f"{_PLAYGROUND}/leap_hand/xmls/scene_mjx_cube.xml", ("side",)),
+    PublicScene("Barkour", _LARGE, "mujoco_menagerie/google_barkour_vb/scene.xml", ("track", "realsense/rgb")),
+    PublicScene("dm_control humanoid", _SMALL, "assets_dmc/humanoid.xml", ("side", "egocentric"), False),
+    PublicScene("dm_control manipulator", _SMALL, "assets_dmc/manipulator.xml", ("fixed", "hand"), False),
+)
+"""The renderer was not tuned on these."""
+
 
 @dataclass
 class Shot:
-    """A simulation, and where to look at it from."""
+    """A simulation, and where to look at it from through a 45 degree lens."""
 
     sim: SimulationManager
     eye: np.ndarray

@@ -1,0 +1,117 @@
+"""Timing other people's scenes through their own cameras, on one thread, beside MuJoCo Warp and beside Embree."""
+
+import copy
+import importlib.util
+from collections import defaultdict
+from collections.abc import Iterator
+from statistics import geometric_mean, median
+from typing import Any
+
+import mujoco
+import numpy as np
+from rich.table import Table
+from scipy.spatial.transform import Rotation
+
+from embodichain.bench.cameras import DEPTH_ALONE, check_same, reader, side_by_side, warp_renderer
+from embodichain.bench.report import INSTALL, console
+from embodichain.bench.scenes import HELD_OUT, TUNED_ON, PublicScene
+from embodichain.bench.steps import Round, median_ratio, timed
+from embodichain.lab.sim import SimulationManager, SimulationManagerCfg
+from embodichain.lab.sim.sensors import CameraCfg, LidarCfg, OffsetCfg
+from embodichain.viz.scene_meshes import body_meshes
+
+SIZES = 64, 128, 224
+_ENVS = 32
+_EMBREE_ENVS = 2  # It has no instances through Open3D, so each env needs a hierarchy of its own.
+
+
+class Embree:
+    """Embree's scenes of a few envs, with solids as triangles. Building them is not timed, though a step needs it."""
+
+    def __init__(self, sim: SimulationManager) -> None:
+        import open3d
+
+        model = copy.copy(sim.mj_model)
+        model.geom_size[(model.geom_type == mujoco.mjtGeom.mjGEOM_PLANE)[:, None] & (model.geom_size == 0)] = 100
+        meshes, self._tensor = list(body_meshes(model)), open3d.core.Tensor
+        self._scenes = [open3d.t.geometry.RaycastingScene(nthreads=1) for _ in range(_EMBREE_ENVS)]
+        for scene, poses in zip(self._scenes, sim.world.frames()[0].numpy(), strict=False):
+            for body, mesh in meshes:
+                points = Rotation.from_quat(poses[body, 3:]).apply(np.array(mesh.vertices)) + poses[body, :3]
+                scene.add_triangles(self._tensor(points.astype(np.float32)), self._tensor(mesh.faces.astype(np.uint32)))
+
+    def caster(self, sensor: Any, directions: np.ndarray, near: float, key: str) -> Round:
+        """A round that casts the rays (N, 3) of a sensor's frame. It raises unless they find the sensor's `key`."""
+        poses = sensor.get_arena_pose(to_matrix=True)[:_EMBREE_ENVS].numpy()
+        aims = directions @ poses[:, :3, :3].mT
+        rays = [self._tensor(x) for x in np.dstack([poses[:, None, :3, 3] + near * aims, aims]).astype(np.float32)]
+
+        def cast() -> list[Any]:
+            return [scene.cast_rays(own, nthreads=1)["t_hit"] for scene, own in zip(self._scenes, rays, strict=True)]
+
+        ours = sensor.get_data()[key][:_EMBREE_ENVS].flatten(1).numpy()
+        check_same(ours, np.stack([hits.numpy() for hits in cast()]) + near, "Embree")
+        return lambda: _EMBREE_ENVS / timed(cast)
+
+
+def time_scene(
+    scene: PublicScene, seconds: float, sizes: tuple[int, ...] = SIZES, with_embree: bool = True
+) -> Iterator[tuple[str, str, tuple[list[float], ...]]]:
+    """For each camera: its name, "colour 64", "depth 64", "lidar" and so on, and each round's rates, ours first."""
+    with scene.load(SimulationManagerCfg(num_envs=_ENVS, num_threads=1)) as sim:
+        embree = Embree(sim) if with_embree and scene.has_meshes else None
+        for name in scene.cameras:
+            for size in sizes:
+                cfg = CameraCfg(from_file=f"subject/{name}", width=size, height=size)
+                camera = sim.add_sensor(cfg)
+                yield name, f"colour {size}", side_by_side([reader(camera), warp_renderer(camera)], seconds)
+                if embree:
+                    camera = sim.add_sensor(cfg.replace(**DEPTH_ALONE))
+                    peer = embree.caster(camera, _pixel_rays(camera.cfg), cfg.near, "depth")
+                    yield name, f"depth {size}", side_by_side([reader(camera), peer], seconds)
+            if embree and name == scene.cameras[0]:
+                lidar = sim.add_sensor(_lidar_in(sim))
+                peer = embree.caster(lidar, lidar.cfg.rays()[1], 0.0, "distance")
+                yield name, "lidar", side_by_side([reader(lidar), peer], seconds)
+
+
+def _pixel_rays(cfg: CameraCfg) -> np.ndarray:
+    (fx, fy, cx, cy), (rows, columns) = cfg.get_intrinsics(), np.indices((cfg.height, cfg.width)).reshape(2, -1) + 0.5
+    return np.c_[(columns - cx) / fx, (cy - rows) / fy, -np.ones_like(rows)]
+
+
+def _lidar_in(sim: SimulationManager) -> LidarCfg:
+    """32 x 360 beams, from beside and above the bodies, close enough that they fill much of the scan."""
+    places = sim.world.frames()[0][:_EMBREE_ENVS, 1 : sim.mj_model.nbody, :3].flatten(0, 1)
+    middle, spread = places.median(0).values, float(places.std(0).norm())
+    position = middle + spread * middle.new_tensor([0.3, -0.6, 0.4])
+    return LidarCfg(channels=32, vertical_fov=(-60, 15), offset=OffsetCfg(pos=position.tolist()))
+
+
+def report_public_views(seconds: float, scenes: tuple[PublicScene, ...] = TUNED_ON + HELD_OUT) -> None:
+    """Print how many times as fast as each peer we draw each view, with the means and the worst."""
+    if importlib.util.find_spec("envpool_assets_mujoco_large") is None:
+        console.print(f"EnvPool, whose packages have the scenes, {INSTALL}")
+        return
+    if not (with_embree := importlib.util.find_spec("open3d") is not None):
+        console.print(f"Open3D {INSTALL}")
+    ratios: dict[str, dict[str, float]] = defaultdict(dict)
+    rates = {}
+    for scene in scenes:
+        with console.status(f"Timing {scene.name}"):
+            for camera, job, (ours, peer) in time_scene(scene, seconds, SIZES, with_embree):
+                view = f"{scene.name}, {camera}" + "*" * (scene in HELD_OUT)
+                ratios[job][view], rates[job, view] = median_ratio(ours, peer), median(ours)
+    console.print("One thread each. Ratios are of frames/s. A * marks a scene that the renderer was not tuned on.")
+    tables = {"colour, depth and mask, against MuJoCo Warp": [f"colour {size}" for size in SIZES]}
+    if "lidar" in ratios:
+        tables["depth alone, against Embree"] = [*(f"depth {size}" for size in SIZES), "lidar"]
+    for title, jobs in tables.items():
+        table = Table(title, f"frames/s at {SIZES[1]}", *(job.split()[-1] for job in jobs))
+        for view in ratios[jobs[0]]:
+            cells = (f"{ratios[job][view]:.1f}x" if view in ratios[job] else "" for job in jobs)
+            table.add_row(view, f"{rates[jobs[1], view]:,.0f}", *cells)
+        table.add_section()
+        for name, summary in {"geometric mean": geometric_mean, "worst": min}.items():
+            table.add_row(name, "", *(f"{summary(ratios[job].values()):.1f}x" for job in jobs))  # type: ignore[operator]
+        console.print(table)
