@@ -121,7 +121,7 @@ def warp_renderer(camera: Any) -> Round:
 
 def check_same(ours: np.ndarray, theirs: np.ndarray, peer: str) -> None:
     """Raise unless a peer found our distances."""
-    if (share := np.isclose(ours, theirs, rtol=0.01)[ours > 0].mean()) < 0.9:
+    if ours.any() and (share := np.isclose(ours, theirs, rtol=0.01)[ours > 0].mean()) < 0.9:
         raise RuntimeError(f"{peer} agrees with only {share:.0%} of our depths, so the times would not compare")
 
 

@@ -1,44 +1,50 @@
 """Timing other people's scenes through their own cameras, on one thread, beside MuJoCo Warp and beside Embree."""
 
-import copy
 import importlib.util
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import chain, product
 from statistics import geometric_mean, median
 from typing import Any
 
 import mujoco
 import numpy as np
 from rich.table import Table
-from scipy.spatial.transform import Rotation
 
 from embodichain.bench.cameras import DEPTH_ALONE, check_same, reader, side_by_side, warp_renderer
 from embodichain.bench.report import INSTALL, console
 from embodichain.bench.scenes import HELD_OUT, TUNED_ON, PublicScene
 from embodichain.bench.steps import Round, median_ratio, timed
 from embodichain.lab.sim import SimulationManager, SimulationManagerCfg
+from embodichain.lab.sim.render.geometry import visible_geoms
 from embodichain.lab.sim.sensors import CameraCfg, LidarCfg, OffsetCfg
-from embodichain.viz.scene_meshes import body_meshes
 
 SIZES = 64, 128, 224
 _ENVS = 32
 _EMBREE_ENVS = 2  # It has no instances through Open3D, so each env needs a hierarchy of its own.
 
+Timing = tuple[str, str, tuple[list[float], ...]]
+"""A camera's name, the job, and each round's frames/s: ours, then the peer's."""
+
 
 class Embree:
-    """Embree's scenes of a few envs, with solids as triangles. Building them is not timed, though a step needs it."""
+    """Embree's scenes of a few envs' meshes. Building them is not timed, though each step would need it."""
 
     def __init__(self, sim: SimulationManager) -> None:
         import open3d
 
-        model = copy.copy(sim.mj_model)
-        model.geom_size[(model.geom_type == mujoco.mjtGeom.mjGEOM_PLANE)[:, None] & (model.geom_size == 0)] = 100
-        meshes, self._tensor = list(body_meshes(model)), open3d.core.Tensor
+        model, data, self._tensor = sim.mj_model, mujoco.MjData(sim.mj_model), open3d.core.Tensor
         self._scenes = [open3d.t.geometry.RaycastingScene(nthreads=1) for _ in range(_EMBREE_ENVS)]
-        for scene, poses in zip(self._scenes, sim.world.frames()[0].numpy(), strict=False):
-            for body, mesh in meshes:
-                points = Rotation.from_quat(poses[body, 3:]).apply(np.array(mesh.vertices)) + poses[body, :3]
-                scene.add_triangles(self._tensor(points.astype(np.float32)), self._tensor(mesh.faces.astype(np.uint32)))
+        for env, scene in enumerate(self._scenes):
+            for name in ("qpos", "mocap_pos", "mocap_quat"):
+                getattr(data, name).flat = sim.world.backend.state(name)[env].numpy()
+            mujoco.mj_kinematics(model, data)
+            for geom in visible_geoms(model):
+                mesh = model.mesh(model.geom_dataid[geom])
+                points = model.mesh_vert[mesh.vertadr[0] :][: mesh.vertnum[0]]
+                points = points @ data.geom_xmat[geom].reshape(3, 3).T + data.geom_xpos[geom]
+                faces = model.mesh_face[mesh.faceadr[0] :][: mesh.facenum[0]]
+                scene.add_triangles(self._tensor(points.astype(np.float32)), self._tensor(faces.astype(np.uint32)))
 
     def caster(self, sensor: Any, directions: np.ndarray, near: float, key: str) -> Round:
         """A round that casts the rays (N, 3) of a sensor's frame. It raises unless they find the sensor's `key`."""
@@ -54,25 +60,25 @@ class Embree:
         return lambda: _EMBREE_ENVS / timed(cast)
 
 
-def time_scene(
-    scene: PublicScene, seconds: float, sizes: tuple[int, ...] = SIZES, with_embree: bool = True
-) -> Iterator[tuple[str, str, tuple[list[float], ...]]]:
-    """For each camera: its name, "colour 64", "depth 64", "lidar" and so on, and each round's rates, ours first."""
+def against_warp(scene: PublicScene, seconds: float, sizes: tuple[int, ...] = SIZES) -> Iterator[Timing]:
+    """Colour, depth and mask through each camera. The jobs are "colour 64" and so on."""
     with scene.load(SimulationManagerCfg(num_envs=_ENVS, num_threads=1)) as sim:
-        embree = Embree(sim) if with_embree and scene.has_meshes else None
-        for name in scene.cameras:
-            for size in sizes:
-                cfg = CameraCfg(from_file=f"subject/{name}", width=size, height=size)
-                camera = sim.add_sensor(cfg)
-                yield name, f"colour {size}", side_by_side([reader(camera), warp_renderer(camera)], seconds)
-                if embree:
-                    camera = sim.add_sensor(cfg.replace(**DEPTH_ALONE))
-                    peer = embree.caster(camera, _pixel_rays(camera.cfg), cfg.near, "depth")
-                    yield name, f"depth {size}", side_by_side([reader(camera), peer], seconds)
-            if embree and name == scene.cameras[0]:
-                lidar = sim.add_sensor(_lidar_in(sim))
-                peer = embree.caster(lidar, lidar.cfg.rays()[1], 0.0, "distance")
-                yield name, "lidar", side_by_side([reader(lidar), peer], seconds)
+        for name, size in product(scene.cameras, sizes):
+            camera = sim.add_sensor(CameraCfg(from_file=f"subject/{name}", width=size, height=size))
+            yield name, f"colour {size}", side_by_side([reader(camera), warp_renderer(camera)], seconds)
+
+
+def against_embree(scene: PublicScene, seconds: float, sizes: tuple[int, ...] = SIZES) -> Iterator[Timing]:
+    """The scene's meshes alone, as Embree has no solids. The jobs are "depth 64" and so on, and "lidar"."""
+    with scene.load(SimulationManagerCfg(num_envs=_ENVS, num_threads=1), meshes_alone=True) as sim:
+        embree = Embree(sim)
+        for name, size in product(scene.cameras, sizes):
+            camera = sim.add_sensor(CameraCfg(from_file=f"subject/{name}", width=size, height=size, **DEPTH_ALONE))
+            peer = embree.caster(camera, _pixel_rays(camera.cfg), camera.cfg.near, "depth")
+            yield name, f"depth {size}", side_by_side([reader(camera), peer], seconds)
+        lidar = sim.add_sensor(_lidar_in(sim))
+        peer = embree.caster(lidar, lidar.cfg.rays()[1], 0.0, "distance")
+        yield scene.cameras[0], "lidar", side_by_side([reader(lidar), peer], seconds)
 
 
 def _pixel_rays(cfg: CameraCfg) -> np.ndarray:
@@ -99,13 +105,14 @@ def report_public_views(seconds: float, scenes: tuple[PublicScene, ...] = TUNED_
     rates = {}
     for scene in scenes:
         with console.status(f"Timing {scene.name}"):
-            for camera, job, (ours, peer) in time_scene(scene, seconds, SIZES, with_embree):
+            peers = [against_warp, against_embree][: 1 + (with_embree and scene.has_meshes)]
+            for camera, job, (ours, peer) in chain(*(against(scene, seconds) for against in peers)):
                 view = f"{scene.name}, {camera}" + "*" * (scene in HELD_OUT)
                 ratios[job][view], rates[job, view] = median_ratio(ours, peer), median(ours)
     console.print("One thread each. Ratios are of frames/s. A * marks a scene that the renderer was not tuned on.")
     tables = {"colour, depth and mask, against MuJoCo Warp": [f"colour {size}" for size in SIZES]}
     if "lidar" in ratios:
-        tables["depth alone, against Embree"] = [*(f"depth {size}" for size in SIZES), "lidar"]
+        tables["depth of the meshes, against Embree"] = [*(f"depth {size}" for size in SIZES), "lidar"]
     for title, jobs in tables.items():
         table = Table(title, f"frames/s at {SIZES[1]}", *(job.split()[-1] for job in jobs))
         for view in ratios[jobs[0]]:

@@ -38,9 +38,13 @@ class PublicScene:
         package, folder = self.folder
         return Path(str(importlib.resources.files(package))) / folder / self.file
 
-    def load(self, cfg: SimulationManagerCfg) -> SimulationManager:
+    def load(self, cfg: SimulationManagerCfg, meshes_alone: bool = False) -> SimulationManager:
         """The file on its own floor, as the asset "subject". Joints stay within their ranges."""
-        sim = _from_file(self.path, cfg.replace(ground=False), spread=0.0)
+        spec = mujoco.MjSpec.from_file(str(self.path))
+        for geom in spec.geoms if meshes_alone else ():
+            if geom.type != mujoco.mjtGeom.mjGEOM_MESH:
+                geom.rgba[3] = 0
+        sim = _from_file(spec if meshes_alone else self.path, cfg.replace(ground=False), spread=0.0)
         asset, model = sim.get_articulation("subject"), sim.mj_model
         is_slider = [model.joint(f"subject/{x}").type[0] == mujoco.mjtJoint.mjJNT_SLIDE for x in asset.joint_names]
         offsets = np.random.default_rng(1).uniform(-1, 1, (sim.num_envs, len(is_slider)))
@@ -150,11 +154,11 @@ def _from_text(sections: str, cfg: SimulationManagerCfg) -> SimulationManager:
         return _from_file(path, cfg, spread=3.0)
 
 
-def _from_file(path: Path, cfg: SimulationManagerCfg, spread: float = 0.4) -> SimulationManager:
+def _from_file(path: Path | mujoco.MjSpec, cfg: SimulationManagerCfg, spread: float = 0.4) -> SimulationManager:
     sim = SimulationManager(cfg)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # They are about physics, and nothing is stepped.
-        asset = sim.add_articulation(ArticulationCfg(uid="subject", fpath=str(path)))
+        asset = sim.add_articulation(ArticulationCfg(uid="subject", fpath=path))
     offsets = np.random.default_rng(1).uniform(-spread, spread, (sim.num_envs, len(asset.joint_names)))
     asset.set_qpos(asset.default_qpos + asset.default_qpos.new_tensor(offsets))
     return sim
