@@ -61,7 +61,10 @@ TUNED_ON = (
         ("overhead_cam", "wrist_cam_left", "teleoperator_pov", "worms_eye_cam"),
     ),
     PublicScene(
-        "Meta-World coffee", _SMALL, "metaworld/assets/sawyer_xyz/sawyer_coffee.xml", ("corner", "topview", "gripperPOV")
+        "Meta-World coffee",
+        _SMALL,
+        "metaworld/assets/sawyer_xyz/sawyer_coffee.xml",
+        ("corner", "topview", "gripperPOV"),
     ),
     PublicScene("Fetch", _SMALL, "robotics/assets/fetch/pick_and_place.xml", ("head_camera_rgb", "external_camera_0")),
     PublicScene("dm_control walker", _SMALL, "assets_dmc/walker.xml", ("side",), False),

@@ -58,15 +58,17 @@ class _Drawn:
 class LoadedModel:
     """Holds a model's meshes and textures, and gives a `RenderModel` for each choice of what to show."""
 
-    def __init__(self, model: mujoco.MjModel, mask_ids: np.ndarray, device: torch.device, workers: Workers) -> None:
-        """`mask_ids` has what the mask shows for each geom. The rest take the id of a geom of their body."""
+    def __init__(
+        self, model: mujoco.MjModel, mask_ids: np.ndarray, variants: np.ndarray, device: torch.device, workers: Workers
+    ) -> None:
+        """As `Renderer` takes them. Sites, skins and tendons have the mask id of a geom of their body."""
         shapes.check_drawable(model)
         if (model.tex_adr < 0).any():
             model = mujoco.mj_embedAssets(model)
         self._device, self._selections = device, dict[tuple[bool, bool], Any]()
         atlas, skins = AtlasBuilder(), {index: Skin(model, index) for index in visible_geoms(model, "skin")}
         number_of = functools.cache(functools.partial(atlas.add_from, model))
-        self._drawn = _drawn_in(model, mask_ids, skins, number_of)
+        self._drawn = _drawn_in(model, mask_ids, variants, skins, number_of)
         skies = np.flatnonzero(model.tex_type == mujoco.mjtTexture.mjTEXTURE_SKYBOX)
         lights, ambient = light_records(model)
         self.light_count, self.body_trees = len(lights), model.body_rootid.copy()
@@ -136,7 +138,9 @@ class LoadedModel:
         return np.concatenate(parts, dtype=np.float32)
 
 
-def _drawn_in(model: mujoco.MjModel, mask_ids: np.ndarray, skins: dict[int, Skin], number_of: Any) -> list[_Drawn]:
+def _drawn_in(
+    model: mujoco.MjModel, mask_ids: np.ndarray, variants: np.ndarray, skins: dict[int, Skin], number_of: Any
+) -> list[_Drawn]:
     drawn = []
 
     def add(kind: str, index: int, shape: dict[str, Any], body: int, has_uvs: bool = False, **more: Any) -> None:
@@ -147,8 +151,10 @@ def _drawn_in(model: mujoco.MjModel, mask_ids: np.ndarray, skins: dict[int, Skin
         material = material_of(model, kind, index, shape, has_uvs, number_of)
         drawn.append(_Drawn(kind, shape, material, int(mask_id), int(body), **more))
 
-    for geom in visible_geoms(model):
-        shape, data = shapes.geom_shape(model, geom), int(model.geom_dataid[geom])
+    hidden_variants = [geom for geom in np.flatnonzero(variants > 0) if shapes.rgba_of(model, geom)[3] > 0]
+    for geom in sorted({*visible_geoms(model), *hidden_variants}):
+        shape = shapes.geom_shape(model, geom) | {"is_geom": True, "variant": variants[geom]}
+        data = int(model.geom_dataid[geom])
         has_uvs = shape["kind"] == shapes.MESH and model.mesh_texcoordadr[data] >= 0
         mesh = (shape["kind"], data) if shape["kind"] in (shapes.MESH, shapes.HFIELD) else None
         add("geom", geom, shape, shape["body"], has_uvs, mesh=mesh)

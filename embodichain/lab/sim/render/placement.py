@@ -5,9 +5,9 @@ A camera's frame has optical axes: X right, Y down, Z forward. A pixel's ray has
 
 import warp as wp
 
-from embodichain.lab.sim.render.geometry.shapes import Shape
+from embodichain.lab.sim.render.geometry.shapes import ABSENT, Shape
 from embodichain.lab.sim.render.geometry.skins import box_around
-from embodichain.lab.sim.render.intersect.triangles import NO_BACKS, OPEN_BACKS, ROUNDING, Pending
+from embodichain.lab.sim.render.intersect.triangles import NO_BACKS, OPEN_BACKS, ROUNDING, Pending, Ray
 from embodichain.lab.sim.render.lanes import Vectors, dots, largest, scaled, spread, stage, xyz
 from embodichain.lab.sim.render.model import RenderModel
 from embodichain.lab.sim.render.shading.lights import Light, in_view
@@ -34,6 +34,7 @@ class Placement:
     half: wp.vec3
     kind: int
     root: int
+    scale: float  # All lengths here have it already, and those of its mesh do not.
     slack: float  # As a `Ray` of unit length from the sensor has these two.
     backs: float
 
@@ -55,12 +56,14 @@ def normalized_pose(pose: wp.transform) -> wp.transform:
 
 
 @wp.func
-def _pose_from(shape: Shape, poses: wp.array[wp.transform], sensor: wp.transform) -> tuple[wp.transform, float]:
+def _pose_from(
+    shape: Shape, scale: float, poses: wp.array[wp.transform], sensor: wp.transform
+) -> tuple[wp.transform, float]:
     """A geom's pose in a sensor's frame, and a tendon's half length."""
     # The difference of the positions first, so that nothing is lost far from the arena's origin.
     body, eye = poses[shape.body], wp.transform_get_translation(sensor)
     offset = wp.transform_get_translation(body) - eye
-    offset += wp.transform_vector(body, wp.transform_get_translation(shape.pose))
+    offset += wp.transform_vector(body, wp.transform_get_translation(shape.pose) * scale)
     rotation, half = wp.transform_get_rotation(body) * wp.transform_get_rotation(shape.pose), wp.vec3()
     if shape.is_tendon:
         half = (wp.transform_point(poses[shape.end_body], shape.end) - eye - offset) * 0.5
@@ -72,15 +75,32 @@ def _pose_from(shape: Shape, poses: wp.array[wp.transform], sensor: wp.transform
 
 @wp.func
 def placement_of(
-    model: RenderModel, geom: int, poses: wp.array[wp.transform], sensor: wp.transform, tree: int, skin_slot: int
+    model: RenderModel,
+    geom: int,
+    poses: wp.array[wp.transform],
+    forms: wp.array2d[wp.vec2],
+    env: int,
+    sensor: wp.transform,
+    tree: int,
+    skin_slot: int,
 ) -> Placement:
     """From the arena-frame poses of an env's bodies, and of a sensor that is mounted on `tree`."""
-    shape, own = model.shapes[geom], Placement()
-    pose, half_length = _pose_from(shape, poses, sensor)
+    shape, own, scale = model.shapes[geom], Placement(), wp.float32(1.0)
+    if shape.is_geom:
+        form = wp.vec2(0.0, 1.0)
+        if shape.body < forms.shape[1]:
+            form = forms[env, shape.body]
+        if shape.variant >= 0 and shape.variant != int(form[0]):
+            own.kind = ABSENT
+            own.bounds = wp.vec4(0.0, 0.0, -1e15, 0.0)
+            return own
+        scale = form[1]
+    pose, half_length = _pose_from(shape, scale, poses, sensor)
+    own.scale = scale
     own.rotation = wp.transpose(wp.quat_to_matrix(wp.transform_get_rotation(pose)))
     own.origin = -(own.rotation * wp.transform_get_translation(pose))
-    own.size = shape.size + wp.vec3(0.0, half_length, 0.0)
-    centre, half, root = wp.vec3(shape.centre), shape.half + wp.vec3(0.0, 0.0, half_length), wp.int32(shape.root)
+    own.size = shape.size * scale + wp.vec3(0.0, half_length, 0.0)
+    centre, half, root = shape.centre * scale, shape.half * scale + wp.vec3(0.0, 0.0, half_length), wp.int32(shape.root)
     if shape.is_skin:
         root += skin_slot * model.nodes_per_slot
         centre, half = box_around(model.meshes.nodes[root])
@@ -95,6 +115,13 @@ def placement_of(
     is_housing = wp.max(wp.abs(own.origin - centre) - half) < _HOUSING_GAP and 2.0 * radius < largest_housing
     own.backs = wp.where(is_housing, NO_BACKS, OPEN_BACKS)
     return own
+
+
+@wp.func
+def mesh_ray(placement: Placement, origin: wp.vec3, direction: wp.vec3, length: float) -> Ray:
+    """A ray in a geom's frame, whose direction is at most this long, for its mesh. Its t stays as it is."""
+    shrink = 1.0 / placement.scale
+    return Ray(origin * shrink, placement.slack * length * shrink * shrink, direction * shrink, placement.backs)
 
 
 @wp.func
@@ -115,10 +142,11 @@ def place_scene(model: RenderModel, job: Job, env: int, skin_slot: int, view: Vi
     """Fill `view` for one env."""
     poses, camera = job.body_poses[env], normalized_pose(job.poses[env])
     for geom in range(model.shapes.shape[0]):
-        view.placements[geom] = placement_of(model, geom, poses, camera, job.tree, skin_slot)
+        view.placements[geom] = placement_of(model, geom, poses, job.forms, env, camera, job.tree, skin_slot)
     for geom in range(wp.where(job.flow.shape[0] > 0, model.shapes.shape[0], 0)):
         earlier_camera = normalized_pose(job.earlier_poses[env])
-        pose, _half_length = _pose_from(model.shapes[geom], job.earlier_body_poses[env], earlier_camera)
+        scale = view.placements[geom].scale
+        pose, _half_length = _pose_from(model.shapes[geom], scale, job.earlier_body_poses[env], earlier_camera)
         view.earlier[geom] = pose
     for geom in range(model.opaque_count, model.shapes.shape[0]):
         rank = wp.int32(geom - model.opaque_count)

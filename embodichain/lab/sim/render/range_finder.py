@@ -12,7 +12,7 @@ from embodichain.lab.sim.render.arrays import with_room
 from embodichain.lab.sim.render.cpu.streams import WAVE, Hits, Stream, add_ray, new_stream, trace
 from embodichain.lab.sim.render.geometry.bvh import STACK_SIZE
 from embodichain.lab.sim.render.geometry.meshes import Meshes
-from embodichain.lab.sim.render.geometry.shapes import HFIELD, PLANE, Grid
+from embodichain.lab.sim.render.geometry.shapes import ABSENT, HFIELD, PLANE, Grid
 from embodichain.lab.sim.render.intersect.height_fields import clearance, walk
 from embodichain.lab.sim.render.intersect.primitives import box_span, primitive_distances
 from embodichain.lab.sim.render.intersect.triangles import ALL_BACKS, Pending, Ray, mesh_distance
@@ -31,7 +31,7 @@ from embodichain.lab.sim.render.lanes import (
     unchecked,
 )
 from embodichain.lab.sim.render.model import RenderModel
-from embodichain.lab.sim.render.placement import Placement, may_meet, placement_of
+from embodichain.lab.sim.render.placement import Placement, may_meet, mesh_ray, placement_of
 from embodichain.lab.sim.render.renderer import Renderer
 from embodichain.utils.kernels import Launcher
 
@@ -106,6 +106,7 @@ def _cast_rays(
     model: RenderModel,
     geoms: wp.array[int],
     poses: wp.array2d[wp.transform],
+    forms: wp.array2d[wp.vec2],
     sensors: wp.array[wp.transform],
     tree: int,
     skin_slot: int,
@@ -137,8 +138,8 @@ def _cast_rays(
     for cleared in range(first, end):
         found[cleared] = wp.vec4(far)
     for index in range(geoms.shape[0]):
-        shape = placement_of(model, geoms[index], poses[env], sensor, tree, skin_slot + slot)
-        quad = wp.int32(first - 1)
+        shape = placement_of(model, geoms[index], poses[env], forms, env, sensor, tree, skin_slot + slot)
+        quad = wp.where(shape.kind == ABSENT, end, first - 1)
         while quad + 1 < end:
             quad += 1
             fars = wp.vec4(found[quad])
@@ -161,7 +162,7 @@ def _cast_rays(
             while lane < LANES:
                 if room[lane] >= 0.0:
                     ray, at = (
-                        Ray(lane_of(starts, lane), shape.slack, lane_of(aims, lane), shape.backs),
+                        mesh_ray(shape, lane_of(starts, lane), lane_of(aims, lane), 1.0),
                         quad * LANES + lane,
                     )
                     is_in_box = from_inside and enter[lane] < 0.0
@@ -235,12 +236,17 @@ class RangeFinder:
                 own |= {"stream": new_stream(device), "hits": with_room(Hits, device, quads * LANES)}
             self._launches.append(Launcher(_cast_rays, device, **arguments, **own, **out))
 
-    def cast(self, body_poses: Tensor, poses: Tensor, env_ids: Tensor) -> None:
-        """Fill some envs' rows, from the arena-frame poses of the bodies (B, bodies, 7) and the sensor (B, 7)."""
+    def cast(self, body_poses: Tensor, forms: Tensor, poses: Tensor, env_ids: Tensor) -> None:
+        """Fill some envs' rows, from the arena-frame poses of the bodies (B, bodies, 7) and the sensor (B, 7).
+
+        `forms` is as in `Views`.
+        """
         self.renderer.check_poses(body_poses, poses)
 
         def take(worker: int, work: Tensor) -> None:
             for ids in self.renderer.with_skins_posed(worker, work, body_poses):
-                self._launches[worker](len(ids) * self._threads_per_env, poses=body_poses, sensors=poses, envs=ids)
+                self._launches[worker](
+                    len(ids) * self._threads_per_env, poses=body_poses, forms=forms, sensors=poses, envs=ids
+                )
 
         self.renderer.share_out(take, env_ids, len(env_ids) * self._rays / _RAYS_WORTH_A_THREAD, evenly=True)

@@ -24,12 +24,14 @@ _BYTES_WORTH_THREADS = 2**21
 class Renderer:
     """Draws one model, which is loaded once for every env and camera."""
 
-    def __init__(self, model: mujoco.MjModel, mask_ids: np.ndarray, device: torch.device, threads: int) -> None:
-        """`mask_ids` has what the mask shows for each of the model's geoms."""
+    def __init__(
+        self, model: mujoco.MjModel, mask_ids: np.ndarray, variants: np.ndarray, device: torch.device, threads: int
+    ) -> None:
+        """For each geom, `mask_ids` has what the mask shows, and `variants` which of its body's it is in, or -1."""
         warp_device(device)
         self.device, self.threads = device, threads if device.type == "cpu" else 1
         self._workers = Workers(threads)
-        self.model = LoadedModel(model, mask_ids, device, self._workers)
+        self.model = LoadedModel(model, mask_ids, variants, device, self._workers)
         self._workers.count = self.threads
         self.is_per_pixel = device.type != "cpu"
         """Whether every ray gets a thread, as on a GPU."""

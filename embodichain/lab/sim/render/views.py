@@ -52,6 +52,8 @@ class Views:
     earlier_body_poses: Tensor | None = None
     earlier_poses: Tensor | None = None
     """For flow, `body_poses` and `poses` of a control step ago."""
+    forms: Tensor | None = None
+    """(B, bodies, 2): each body's variant and scale. Those past its end have variant 0, at a scale of 1."""
     paints: Tensor | None = None
     light_changes: Tensor | None = None
     textures: Tensor | None = None
@@ -75,6 +77,7 @@ class Job:
     other_eyes: wp.array[Projection]
     earlier_body_poses: wp.array2d[wp.transform]
     earlier_poses: wp.array[wp.transform]
+    forms: wp.array2d[wp.vec2]
     paints: wp.array2d[wp.vec4]
     light_changes: wp.array2d[wp.mat33]
     textures: wp.array2d[wp.vec4]

@@ -234,7 +234,15 @@ def _map(
     while k < count:
         own, faces = quads[k], _faces(band, quads[k].quad, quads[k].share)
         points, density = texture_points(
-            model.meshes, mapping, material, placement.kind, placement.half, faces, own.point, own.normal
+            model.meshes,
+            mapping,
+            material,
+            placement.kind,
+            placement.half,
+            placement.scale,
+            faces,
+            own.point,
+            own.normal,
         )
         quads[k].texture_point = points
         quads[k].footprint = largest(footprints(wp.cw_mul(own.width, density), own.normal, own.to_eye))
@@ -294,7 +302,7 @@ def paint_geom(model: RenderModel, job: Job, view: View, band: Band, env: int, g
             _find_points(band, placement, -1, canvas, count)
             while k < count:
                 faces = _faces(band, quads[k].quad, quads[k].share)
-                quads[k].normal = smooth_normals(model.meshes, faces, quads[k].point)
+                quads[k].normal = smooth_normals(model.meshes, faces, quads[k].point * (1.0 / placement.scale))
                 k += 1
         elif placement.kind == PLANE:
             _find_points(band, placement, PLANE, canvas, count)

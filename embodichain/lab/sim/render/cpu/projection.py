@@ -4,7 +4,7 @@ import warp as wp
 
 from embodichain.lab.sim.render.cpu.bands import Band, Patch
 from embodichain.lab.sim.render.geometry.bvh import Node
-from embodichain.lab.sim.render.geometry.shapes import CAPSULE, CYLINDER, SPHERE
+from embodichain.lab.sim.render.geometry.shapes import ABSENT, CAPSULE, CYLINDER, SPHERE
 from embodichain.lab.sim.render.lanes import (
     LANES,
     MISS,
@@ -134,6 +134,8 @@ def _lines_meeting(lines: wp.array[wp.vec2], count: int, low: float, high: float
 @wp.func
 def patch_of(band: Band, placement: Placement, geom: int) -> Patch:
     """A whole geom's patch, which may be empty."""
+    if placement.kind == ABSENT:
+        return Patch()
     axes, core, rounding = wp.transpose(placement.rotation), wp.vec3(placement.half), wp.float32(0.0)
     size = placement.size
     if placement.kind == SPHERE or placement.kind == CAPSULE or (placement.kind == CYLINDER and size[1] > size[0]):

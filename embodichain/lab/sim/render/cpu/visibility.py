@@ -15,7 +15,6 @@ from embodichain.lab.sim.render.geometry.meshes import Meshes
 from embodichain.lab.sim.render.geometry.shapes import BOX, CAPSULE, PLANE
 from embodichain.lab.sim.render.geometry.skins import box_around
 from embodichain.lab.sim.render.intersect.primitives import box_span, primitive_distances
-from embodichain.lab.sim.render.intersect.triangles import Ray
 from embodichain.lab.sim.render.lanes import (
     LANES,
     if_less,
@@ -26,7 +25,7 @@ from embodichain.lab.sim.render.lanes import (
     stage,
     unchecked,
 )
-from embodichain.lab.sim.render.placement import Placement
+from embodichain.lab.sim.render.placement import Placement, mesh_ray
 
 wp.set_module_options({"enable_backward": False})
 
@@ -141,7 +140,9 @@ def _pixels_to_trace(meshes: Meshes, band: Band, placement: Placement, patch: Pa
         centre, half = box_around(meshes.nodes[patch.child])
         if band.is_distorted or wp.max(half) > _THIN * (half[0] + half[1] + half[2] - wp.max(half)):
             most = int(wp.where(band.is_distorted, 1e9, wp.min(patch.triangles * (0.1 + 0.02 * height), 0.3 * area)))
-            count = _pixels_in_box(band, placement, centre, half, patch, most, search.pixels)
+            count = _pixels_in_box(
+                band, placement, centre * placement.scale, half * placement.scale, patch, most, search.pixels
+            )
             return wp.where(count <= most, count, -1)
     return -1
 
@@ -150,7 +151,8 @@ def _pixels_to_trace(meshes: Meshes, band: Band, placement: Placement, patch: Pa
 def _draw_triangles(meshes: Meshes, band: Band, placement: Placement, whole: Patch, search: Search, rays: int) -> int:
     """Draw a mesh or a box. The stream holds `rays` that are yet to be traced, and their new number is returned."""
     nodes, leaves, boxes = unchecked(meshes.nodes), unchecked(meshes.leaves), unchecked(search.boxes)
-    axes, pixels = wp.transpose(placement.rotation), unchecked(search.pixels)
+    scale, pixels = placement.scale, unchecked(search.pixels)
+    axes, origin = wp.transpose(placement.rotation) * scale, placement.origin / scale
     boxes[0] = whole
     top, waiting = wp.int32(1), wp.int32(rays)
     if placement.kind == BOX:  # Its two leaves are made as they are needed.
@@ -165,18 +167,19 @@ def _draw_triangles(meshes: Meshes, band: Band, placement: Placement, whole: Pat
             if not _is_hidden(band, patch):
                 leaf = Leaf()
                 if placement.kind != BOX:
-                    leaf = leaves[-1 - patch.child]
+                    own = leaves[-1 - patch.child]
+                    leaf = Leaf(own.corner * scale, own.first * scale, own.second * scale, own.size * scale)
                 if placement.kind == BOX:
                     leaf = box_faces(placement, top)
                 draw_leaf(band, placement, leaf, -1 - patch.child, patch, search.spans)
             continue
         count = _pixels_to_trace(meshes, band, placement, patch, search)
         if count < 0:
-            top = push_children(band, axes, placement.origin, nodes[patch.child], patch, search.boxes, top)
+            top = push_children(band, axes, origin, nodes[patch.child], patch, search.boxes, top)
         k = wp.int32(0)
         while k < count:
             direction = placement.rotation * ray_of(band, pixels[k])
-            ray = Ray(placement.origin, placement.slack * band.longest, direction, placement.backs)
+            ray = mesh_ray(placement, placement.origin, direction, band.longest)
             add_ray(search.stream, waiting, ray, patch.child, patch.geom, pixels[k])
             waiting += 1
             if waiting == WAVE:

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from embodichain.lab.sim.render.geometry.bvh import STACK_SIZE
 from embodichain.lab.sim.render.intersect.primitives import primitive_distances, primitive_normals
-from embodichain.lab.sim.render.intersect.triangles import Pending, Ray, mesh_distance
+from embodichain.lab.sim.render.intersect.triangles import Pending, mesh_distance
 from embodichain.lab.sim.render.lanes import Vectors, lane_of, spread, xyz
 from embodichain.lab.sim.render.lens import ray_through
 from embodichain.lab.sim.render.model import RenderModel
@@ -24,6 +24,7 @@ from embodichain.lab.sim.render.placement import (
     background_in,
     material_in,
     may_meet,
+    mesh_ray,
     normalized_pose,
     place_scene,
 )
@@ -135,7 +136,7 @@ def _nearer(model: RenderModel, view: View, geom: int, ray: wp.vec3, near: float
     if own.root < 0:
         t = primitive_distances(own.kind, own.size, spread(own.origin), spread(direction))[0]
         return wp.where(t >= near and t < hit.depth, _Hit(t, geom, 0), hit)
-    own_ray = Ray(own.origin, own.slack * length, direction, own.backs)
+    own_ray = mesh_ray(own, own.origin, direction, length)
     t, face = mesh_distance(model.meshes, own.root, own_ray, near, hit.depth, view.stack)
     return wp.where(face >= 0, _Hit(t, geom, face), hit)
 
@@ -165,7 +166,7 @@ def _geom_colour(model: RenderModel, job: Job, view: View, env: int, ray: wp.vec
     if own.root < 0:
         normals = primitive_normals(own.kind, own.size, points)
     else:
-        normals = smooth_normals(model.meshes, faces, points)
+        normals = smooth_normals(model.meshes, faces, points / own.scale)
     point, normal, eye = lane_of(points, 0), lane_of(normals, 0), lane_of(to_eye, 0)
     colour = wp.cw_mul(model.ambient + wp.vec3(material.emission), material.colour)
     for index in range(view.lights.shape[0]):
@@ -185,7 +186,7 @@ def _geom_colour(model: RenderModel, job: Job, view: View, env: int, ray: wp.vec
     if material.mapping == UNTEXTURED:
         return colour
     on_texture, density = texture_points(
-        model.meshes, material.mapping, material, own.kind, own.half, faces, spread(point), spread(normal)
+        model.meshes, material.mapping, material, own.kind, own.half, own.scale, faces, spread(point), spread(normal)
     )
     widths = density * (_pixel_width(job, env) * hit.depth / wp.length(ray))
     atlas, footprint = atlas_of(model, job, material), footprints(widths, spread(normal), spread(eye))[0]

@@ -15,6 +15,9 @@ PLANE, HFIELD, SPHERE, CAPSULE, ELLIPSOID, CYLINDER, BOX, MESH = (
     for name in ("PLANE", "HFIELD", "SPHERE", "CAPSULE", "ELLIPSOID", "CYLINDER", "BOX", "MESH")
 )
 
+ABSENT = -1
+"""The kind of a variant in an env that has another."""
+
 BLOCK = 8
 """Cells along a side of a height field's block. Its maximum is its highest sample, or that of a cell beside it."""
 
@@ -52,6 +55,8 @@ class Shape:
     is_tendon: wp.bool  # Then it runs from `pose` to `end`, which is on `end_body`.
     end_body: int
     end: wp.vec3
+    is_geom: wp.bool  # Then it takes its body's scale, and shows only if its `variant` is -1 or its body's.
+    variant: int
 
 
 def check_drawable(model: mujoco.MjModel) -> None:

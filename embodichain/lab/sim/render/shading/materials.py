@@ -178,12 +178,14 @@ def texture_points(
     material: Material,
     kind: int,
     half: wp.vec3,
+    geom_scale: float,
     faces: wp.vec4,
     points: Vectors,
     normals: Vectors,
 ) -> tuple[Vectors, wp.vec4]:
     """For points and normals in the geom's frame. `mapping` is the material's, which a caller may know beforehand."""
-    scale, plain, density = material.uv_scale, Vectors(points), wp.vec4(1.0)
+    shrink = 1.0 / geom_scale  # A model's texture grows with its geom.
+    scale, plain, density = material.uv_scale, points * shrink, wp.vec4(shrink)
     rate = wp.max(wp.abs(scale[0]), wp.abs(scale[1]))
     if mapping == CUBE:
         plain, density = on_cube(wp.cw_mul(points, spread(scale)))
@@ -191,11 +193,11 @@ def texture_points(
     if mapping == FROM_CORNERS:
         firsts = _scaled_triangles(faces, 2)
         u, v = functions_at(meshes.uvs, firsts, 0), functions_at(meshes.uvs, firsts, 1)
-        plain = wp.matrix_from_rows(evaluated(u, points), evaluated(v, points), wp.vec4())
+        plain = wp.matrix_from_rows(evaluated(u, plain), evaluated(v, plain), wp.vec4())
         of_u, of_v = wp.matrix_from_rows(u[0], u[1], u[2]), wp.matrix_from_rows(v[0], v[1], v[2])
-        density = square_roots(square_roots(wp.cw_mul(dots(of_u, of_u), dots(of_v, of_v))))
+        density = square_roots(square_roots(wp.cw_mul(dots(of_u, of_u), dots(of_v, of_v)))) * shrink
     elif mapping == ALONG_AXES:
-        plain = _along_axes(points, normals)
+        plain, density = _along_axes(points, normals), wp.vec4(1.0)
     elif mapping != FROM_ABOVE:
         plain, density = _on_solid(kind, half, points, normals)
     us, vs = plain[0] * scale[0] + wp.vec4(material.uv_shift[0]), plain[1] * scale[1] + wp.vec4(material.uv_shift[1])

@@ -3,10 +3,10 @@
 import warp as wp
 
 from embodichain.lab.sim.render.intersect.primitives import box_span, primitive_distances
-from embodichain.lab.sim.render.intersect.triangles import OPEN_BACKS, Ray, mesh_distance
+from embodichain.lab.sim.render.intersect.triangles import OPEN_BACKS, mesh_distance
 from embodichain.lab.sim.render.lanes import LANES, Vectors, dots, if_less, lane_of, largest, scaled, spread, turned
 from embodichain.lab.sim.render.model import RenderModel
-from embodichain.lab.sim.render.placement import Placement, View, may_meet
+from embodichain.lab.sim.render.placement import Placement, View, may_meet, mesh_ray
 from embodichain.lab.sim.render.shading.lights import Light
 
 wp.set_module_options({"enable_backward": False})
@@ -54,7 +54,8 @@ def unshadowed(
         room = wp.min(leave, fars) - wp.max(enter, wp.vec4())
         for lane in range(LANES):
             if lane < lanes and room[lane] >= 0.0:
-                ray = Ray(lane_of(starts, lane), caster.slack, lane_of(aims, lane), OPEN_BACKS)
+                ray = mesh_ray(caster, lane_of(starts, lane), lane_of(aims, lane), 1.0)
+                ray.backs = OPEN_BACKS
                 _t, face = mesh_distance(model.meshes, caster.root, ray, 0.0, fars[lane], view.stack)
                 fars[lane] = wp.where(face >= 0, -1.0, fars[lane])
     return if_less(fars, wp.vec4(), wp.vec4(), wp.vec4(1.0))
