@@ -8,7 +8,7 @@ import warp as wp
 from embodichain.lab.sim.render.geometry.shapes import ABSENT, Shape
 from embodichain.lab.sim.render.geometry.skins import box_around
 from embodichain.lab.sim.render.intersect.triangles import NO_BACKS, OPEN_BACKS, ROUNDING, Pending, Ray
-from embodichain.lab.sim.render.lanes import Vectors, dots, largest, scaled, spread, stage, xyz
+from embodichain.lab.sim.render.lanes import Vectors, dots, largest, scaled, spread, xyz
 from embodichain.lab.sim.render.model import RenderModel
 from embodichain.lab.sim.render.shading.lights import Light, in_view
 from embodichain.lab.sim.render.shading.materials import ALONG_AXES, Material
@@ -75,7 +75,7 @@ def _pose_from(
 
 @wp.func
 def placement_of(
-    model: RenderModel,
+    model: wp.ref[RenderModel],
     geom: int,
     poses: wp.array[wp.transform],
     forms: wp.array2d[wp.vec2],
@@ -133,12 +133,12 @@ def may_meet(bounds: wp.vec4, origins: Vectors, directions: Vectors, fars: wp.ve
 
 
 @wp.func
-def _clearance(view: View, geom: int) -> float:
+def _clearance(view: wp.ref[View], geom: int) -> float:
     return wp.length(xyz(view.placements[geom].bounds)) - view.placements[geom].bounds[3]
 
 
-@stage
-def place_scene(model: RenderModel, job: Job, env: int, skin_slot: int, view: View) -> None:
+@wp.func
+def place_scene(model: wp.ref[RenderModel], job: wp.ref[Job], env: int, skin_slot: int, view: wp.ref[View]) -> None:
     """Fill `view` for one env."""
     poses, camera = job.body_poses[env], normalized_pose(job.poses[env])
     for geom in range(model.shapes.shape[0]):
@@ -162,7 +162,7 @@ def place_scene(model: RenderModel, job: Job, env: int, skin_slot: int, view: Vi
 
 
 @wp.func
-def material_in(model: RenderModel, job: Job, env: int, geom: int) -> Material:
+def material_in(model: wp.ref[RenderModel], job: wp.ref[Job], env: int, geom: int) -> Material:
     """A geom's material with what `Appearance` has changed of it in an env."""
     material = model.materials[geom]
     mask_id = model.mask_ids[geom + 1]
@@ -184,14 +184,14 @@ def material_in(model: RenderModel, job: Job, env: int, geom: int) -> Material:
 
 
 @wp.func
-def atlas_of(model: RenderModel, job: Job, material: Material) -> Atlas:
+def atlas_of(model: wp.ref[RenderModel], job: wp.ref[Job], material: Material) -> Atlas:
     if material.mapping == ALONG_AXES:
         return job.texture_pool
     return model.atlas
 
 
 @wp.func
-def background_in(job: Job, env: int) -> int:
+def background_in(job: wp.ref[Job], env: int) -> int:
     """The number in the pool of the picture that replaces an env's sky, or 0."""
     if job.backgrounds.shape[0] > 0:
         return job.backgrounds[env]

@@ -29,15 +29,35 @@ from embodichain.lab.sim.render.lanes import (
     spread,
     turned,
     unchecked,
+    xyz,
 )
 from embodichain.lab.sim.render.model import RenderModel
 from embodichain.lab.sim.render.placement import Placement, may_meet, mesh_ray, placement_of
 from embodichain.lab.sim.render.renderer import Renderer
-from embodichain.utils.kernels import Launcher
+from embodichain.utils.kernels import Launcher, Records
 
 wp.set_module_options(FAST_MATH)
 
 _RAYS_WORTH_A_THREAD = 2**13
+_BUNDLE = 8  # Quads of rays that are culled together.
+
+
+@wp.struct
+class _Bundle:
+    """A cone that holds some rays, once it has been grown by `radius`. Its cosine and sine are 0 if it is too wide."""
+
+    apex: wp.vec3
+    radius: float
+    axis: wp.vec3
+    cosine: float
+    sine: float
+
+
+@wp.func
+def _passes_by(bundle: _Bundle, bounds: wp.vec4) -> bool:
+    offset = xyz(bounds) - bundle.apex
+    ahead = wp.dot(offset, bundle.axis)
+    return wp.length(offset - bundle.axis * ahead) * bundle.cosine - ahead * bundle.sine > bounds[3] + bundle.radius
 
 
 @wp.func
@@ -91,7 +111,7 @@ def _solid_distances(shape: Placement, starts: Vectors, directions: Vectors, nea
 
 
 @wp.func
-def _mesh_distance(meshes: Meshes, root: int, ray: Ray, near: float, far: float, starts_in_box: bool) -> float:
+def _mesh_distance(meshes: wp.ref[Meshes], root: int, ray: Ray, near: float, far: float, starts_in_box: bool) -> float:
     """A ray that `starts_in_box` reads 0 if it leaves a solid before it enters one."""
     stack = wp.zeros(STACK_SIZE, dtype=Pending)
     ray.backs = wp.where(starts_in_box, ALL_BACKS, ray.backs)
@@ -112,6 +132,7 @@ def _cast_rays(
     skin_slot: int,
     ray_origins: wp.array[Vectors],
     ray_directions: wp.array[Vectors],
+    bundles: wp.array[_Bundle],
     near: float,
     far: float,
     from_inside: bool,
@@ -142,6 +163,9 @@ def _cast_rays(
         quad = wp.where(shape.kind == ABSENT, end, first - 1)
         while quad + 1 < end:
             quad += 1
+            if (quad == first or quad % _BUNDLE == 0) and _passes_by(bundles[quad // _BUNDLE], shape.bounds):
+                quad = quad | wp.static(_BUNDLE - 1)
+                continue
             fars = wp.vec4(found[quad])
             if not may_meet(shape.bounds, origins[quad], directions[quad], fars):
                 continue
@@ -192,6 +216,26 @@ def _cast_rays(
                 valid[beam] = hit[part] > 0.0
 
 
+def _bundles(origins: np.ndarray, directions: np.ndarray, device: torch.device) -> Records:
+    size = _BUNDLE * LANES
+    origins, directions = (
+        np.pad(x, ((0, -len(x) % size), (0, 0)), "edge").reshape(-1, size, 3) for x in (origins, directions)
+    )
+    apexes, axes = origins.mean(1, keepdims=True), directions.mean(1, keepdims=True)
+    axes /= np.linalg.norm(axes, axis=2, keepdims=True) + 1e-12
+    angles = np.arccos((directions * axes).sum(2).min(1).clip(-1, 1)) + 1e-4
+    fields = {
+        "apex": apexes[:, 0],
+        "radius": np.linalg.norm(origins - apexes, axis=2).max(1) + 1e-5,
+        "axis": axes[:, 0],
+    }
+    fields |= {"cosine": np.cos(angles) * (angles < 1.5), "sine": np.sin(angles) * (angles < 1.5)}
+    bundles = Records(_Bundle, angles.shape, device)
+    for name, values in fields.items():
+        bundles[name].copy_(torch.from_numpy(values))
+    return bundles
+
+
 class RangeFinder:
     """Rays (N, 3) in a sensor's frame, which see what cameras see, but for the geoms of `ignored_bodies`."""
 
@@ -223,6 +267,7 @@ class RangeFinder:
             "tree": renderer.tree_of(mount),
             "ray_origins": origins,
             "ray_directions": directions,
+            "bundles": _bundles(*rays, device),
             "near": limits[0],
             "far": min(limits[1], MISS / 2),
             "from_inside": from_inside,

@@ -74,7 +74,7 @@ def _with_length(xs: wp.vec4, ys: wp.vec4, exists: wp.vec4) -> Vectors:
 
 
 @stage
-def _fill_rays(job: Job, band: Band) -> None:
+def _fill_rays(job: wp.ref[Job], band: Band) -> None:
     rays = unchecked(band.rays)
     for column in range(wp.where(band.is_distorted, band.quads * LANES, 0)):
         band.column_slopes[column] = wp.vec2(MISS, -MISS)
@@ -97,7 +97,7 @@ def _fill_rays(job: Job, band: Band) -> None:
 
 
 @wp.func
-def band_of(job: Job, cache: RayCache, hits: Hits, work: wp.vec3i, sample: int, offset: wp.vec2) -> Band:
+def band_of(job: wp.ref[Job], cache: RayCache, hits: Hits, work: wp.vec3i, sample: int, offset: wp.vec2) -> Band:
     """`work` is an env, a first row and a number of rows. `offset` is the sample's place in its pixel."""
     lens, band = job.intrinsics[work[0]], Band()
     band.focal = wp.vec2(lens[0], lens[1])

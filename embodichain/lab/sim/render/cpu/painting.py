@@ -148,7 +148,9 @@ def _find_points(band: Band, placement: Placement, kind: int, canvas: Canvas, co
 
 
 @stage
-def _cast_shadows(model: RenderModel, view: View, geom: int, light: Light, canvas: Canvas, count: int) -> None:
+def _cast_shadows(
+    model: wp.ref[RenderModel], view: wp.ref[View], geom: int, light: Light, canvas: Canvas, count: int
+) -> None:
     quads, placement = unchecked(canvas.fragments), view.placements[geom]
     for k in range(count):
         own = quads[k]
@@ -174,7 +176,13 @@ def _add_light(light: Light, shininess: float, is_parallel: bool, shines: bool, 
 
 @wp.func
 def _light_up(
-    model: RenderModel, view: View, geom: int, material: Material, shadows: bool, canvas: Canvas, count: int
+    model: wp.ref[RenderModel],
+    view: wp.ref[View],
+    geom: int,
+    material: Material,
+    shadows: bool,
+    canvas: Canvas,
+    count: int,
 ) -> None:
     """Fill `colour`, which may exceed 1."""
     quads, placement = unchecked(canvas.fragments), view.placements[geom]
@@ -216,7 +224,7 @@ def _light_up(
 
 
 @wp.func
-def _is_lit_evenly(view: View, material: Material, shadows: bool) -> bool:
+def _is_lit_evenly(view: wp.ref[View], material: Material, shadows: bool) -> bool:
     """Whether the light on a surface depends on its normal alone."""
     is_even = wp.bool(not shadows)
     for index in range(view.lights.shape[0]):
@@ -227,7 +235,13 @@ def _is_lit_evenly(view: View, material: Material, shadows: bool) -> bool:
 
 @wp.func
 def _map(
-    model: RenderModel, band: Band, placement: Placement, material: Material, mapping: int, canvas: Canvas, count: int
+    model: wp.ref[RenderModel],
+    band: Band,
+    placement: Placement,
+    material: Material,
+    mapping: int,
+    canvas: Canvas,
+    count: int,
 ) -> None:
     """Fill `texture_point` and `footprint`."""
     quads, k = unchecked(canvas.fragments), wp.int32(0)
@@ -250,7 +264,7 @@ def _map(
 
 
 @stage
-def _apply_texture(atlas: Atlas, texture: Texture, pixel: float, canvas: Canvas, count: int) -> None:
+def _apply_texture(atlas: wp.ref[Atlas], texture: Texture, pixel: float, canvas: Canvas, count: int) -> None:
     """Multiply `colour`, cut off at 1, by the texture. `pixel` is a pixel's width at a depth of 1."""
     quads, levels, k = unchecked(canvas.fragments), unchecked(atlas.levels), wp.int32(0)
     while k < count:
@@ -290,7 +304,9 @@ def _store(canvas: Canvas, count: int, alpha: float) -> None:
 
 
 @stage
-def paint_geom(model: RenderModel, job: Job, view: View, band: Band, env: int, geom: int, canvas: Canvas) -> None:
+def paint_geom(
+    model: wp.ref[RenderModel], job: wp.ref[Job], view: wp.ref[View], band: Band, env: int, geom: int, canvas: Canvas
+) -> None:
     """Paint the quads of a geom's list."""
     quads, material = unchecked(canvas.fragments), material_in(model, job, env, geom)
     placement = view.placements[geom]
@@ -328,7 +344,9 @@ def paint_geom(model: RenderModel, job: Job, view: View, band: Band, env: int, g
 
 
 @stage
-def paint_sky(model: RenderModel, job: Job, band: Band, env: int, to_arena: wp.mat33, canvas: Canvas) -> None:
+def paint_sky(
+    model: wp.ref[RenderModel], job: wp.ref[Job], band: Band, env: int, to_arena: wp.mat33, canvas: Canvas
+) -> None:
     """Paint the quads that show no geom. Where the lens brings no ray, they are black."""
     quads, rays, to_box, picture = (
         unchecked(canvas.fragments),

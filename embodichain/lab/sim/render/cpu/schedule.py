@@ -35,7 +35,9 @@ _BAND_PIXELS = 2**16  # A band's rays and hits stay in the core's own cache.
 
 
 @stage
-def _write_geometry(model: RenderModel, job: Job, view: View, band: Band, env: int, to_arena: wp.mat33) -> None:
+def _write_geometry(
+    model: wp.ref[RenderModel], job: wp.ref[Job], view: wp.ref[View], band: Band, env: int, to_arena: wp.mat33
+) -> None:
     distances, geoms, mask_ids = unchecked(band.hits.distances), unchecked(band.hits.geoms), unchecked(model.mask_ids)
     for row in range(band.rows):
         at, first = band.first_row + row, row * band.quads * LANES
@@ -56,7 +58,9 @@ def _write_geometry(model: RenderModel, job: Job, view: View, band: Band, env: i
 
 
 @stage
-def _write_colours(job: Job, band: Band, env: int, sample: int, canvas: Canvas, sums: wp.array[wp.uint64]) -> None:
+def _write_colours(
+    job: wp.ref[Job], band: Band, env: int, sample: int, canvas: Canvas, sums: wp.array[wp.uint64]
+) -> None:
     """`sums` has the samples so far, with 16 bits for each channel."""
     colours, totals, samples = unchecked(canvas.colours), unchecked(sums), sample_count(job)
     pixel = wp.int32(0)

@@ -78,7 +78,7 @@ def add_ray(stream: Stream, index: int, ray: Ray, node: int, geom: int, pixel: i
 
 
 @stage
-def trace(meshes: Meshes, stream: Stream, count: int, near: float, hits: Hits) -> None:
+def trace(meshes: wp.ref[Meshes], stream: Stream, count: int, near: float, hits: Hits) -> None:
     """Lay over `hits` what the stream's first `count` rays meet."""
     nodes, leaves, rays, pixels = (
         unchecked(meshes.nodes),

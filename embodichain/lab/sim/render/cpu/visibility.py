@@ -126,7 +126,7 @@ def _pixels_in_box(
 
 
 @wp.func
-def _pixels_to_trace(meshes: Meshes, band: Band, placement: Placement, patch: Patch, search: Search) -> int:
+def _pixels_to_trace(meshes: wp.ref[Meshes], band: Band, placement: Placement, patch: Patch, search: Search) -> int:
     """List the pixels that each get a ray through a node, or return -1 if its boxes are better projected."""
     height = float(patch.bottom - patch.top)
     area = float(patch.right - patch.left) * height
@@ -148,7 +148,9 @@ def _pixels_to_trace(meshes: Meshes, band: Band, placement: Placement, patch: Pa
 
 
 @wp.func
-def _draw_triangles(meshes: Meshes, band: Band, placement: Placement, whole: Patch, search: Search, rays: int) -> int:
+def _draw_triangles(
+    meshes: wp.ref[Meshes], band: Band, placement: Placement, whole: Patch, search: Search, rays: int
+) -> int:
     """Draw a mesh or a box. The stream holds `rays` that are yet to be traced, and their new number is returned."""
     nodes, leaves, boxes = unchecked(meshes.nodes), unchecked(meshes.leaves), unchecked(search.boxes)
     scale, pixels = placement.scale, unchecked(search.pixels)
@@ -190,7 +192,9 @@ def _draw_triangles(meshes: Meshes, band: Band, placement: Placement, whole: Pat
 
 
 @stage
-def find_hits(meshes: Meshes, placements: wp.array[Placement], band: Band, first: int, end: int, search: Search) -> int:
+def find_hits(
+    meshes: wp.ref[Meshes], placements: wp.array[Placement], band: Band, first: int, end: int, search: Search
+) -> int:
     """Lay the geoms from `first` to `end` over the band's hits. Returns how many patches are left in `search.geoms`."""
     patches, count = unchecked(search.geoms), wp.int32(0)
     for geom in range(first, end):

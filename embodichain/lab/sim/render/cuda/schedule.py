@@ -50,7 +50,7 @@ from embodichain.lab.sim.render.shading.textures import sample
 from embodichain.lab.sim.render.views import Job, Views
 from embodichain.utils.kernels import Launcher, Records, struct_of
 
-wp.set_module_options({"enable_backward": False, "optimization_level": 1})  # NVRTC takes minutes at its default.
+wp.set_module_options({"enable_backward": False})
 
 _TILE = 8  # Pixels along a tile's side.
 _BITS = 32
@@ -76,7 +76,7 @@ class _Hit:
 
 
 @wp.func
-def _view_of(slots: _Slots, slot: int) -> View:
+def _view_of(slots: wp.ref[_Slots], slot: int) -> View:
     view = View()
     view.placements = slots.placements[slot]
     view.earlier = slots.earlier[slot]
@@ -86,19 +86,20 @@ def _view_of(slots: _Slots, slot: int) -> View:
 
 
 @wp.func
-def _ray(job: Job, env: int, u: float, v: float) -> wp.vec3:
+def _ray(job: wp.ref[Job], env: int, u: float, v: float) -> wp.vec3:
     own = job.intrinsics[env]
     return ray_through(job.lens_model, job.coefficients, wp.vec2((u - own[2]) / own[0], (v - own[3]) / own[1]))
 
 
 @wp.func
-def _to_arena(job: Job, env: int) -> wp.mat33:
+def _to_arena(job: wp.ref[Job], env: int) -> wp.mat33:
     return wp.quat_to_matrix(wp.transform_get_rotation(normalized_pose(job.poses[env])))
 
 
 @wp.kernel
 def _place_views(model: RenderModel, job: Job, slots: _Slots, envs: wp.array[wp.int64], skin_slot: int) -> None:
-    place_scene(model, job, int(envs[wp.tid()]), skin_slot + wp.tid(), _view_of(slots, wp.tid()))
+    view = _view_of(slots, wp.tid())
+    place_scene(model, job, int(envs[wp.tid()]), skin_slot + wp.tid(), view)
 
 
 @wp.kernel
@@ -126,7 +127,7 @@ def _bin_geoms(job: Job, slots: _Slots, envs: wp.array[wp.int64]) -> None:
 
 
 @wp.func
-def _nearer(model: RenderModel, view: View, geom: int, ray: wp.vec3, near: float, hit: _Hit) -> _Hit:
+def _nearer(model: wp.ref[RenderModel], view: wp.ref[View], geom: int, ray: wp.vec3, near: float, hit: _Hit) -> _Hit:
     """A ray's hit on one geom if that is nearer than `hit`."""
     length = wp.length(ray)
     if not may_meet(view.placements[geom].bounds, Vectors(), spread(ray / length), wp.vec4(hit.depth * length)):
@@ -142,12 +143,12 @@ def _nearer(model: RenderModel, view: View, geom: int, ray: wp.vec3, near: float
 
 
 @wp.func
-def _pixel_width(job: Job, env: int) -> float:
+def _pixel_width(job: wp.ref[Job], env: int) -> float:
     return 1.0 / wp.min(job.intrinsics[env][0], job.intrinsics[env][1])
 
 
 @wp.func
-def _sky_colour(model: RenderModel, job: Job, env: int, ray: wp.vec3, row: int, column: int) -> wp.vec3:
+def _sky_colour(model: wp.ref[RenderModel], job: wp.ref[Job], env: int, ray: wp.vec3, row: int, column: int) -> wp.vec3:
     picture = background_in(job, env)
     if picture > 0:
         points, pixel = on_picture(job, float(row), wp.vec4(float(column))), 1.0 / float(wp.max(job.width, job.height))
@@ -159,7 +160,9 @@ def _sky_colour(model: RenderModel, job: Job, env: int, ray: wp.vec3, row: int, 
 
 
 @wp.func
-def _geom_colour(model: RenderModel, job: Job, view: View, env: int, ray: wp.vec3, hit: _Hit) -> wp.vec3:
+def _geom_colour(
+    model: wp.ref[RenderModel], job: wp.ref[Job], view: wp.ref[View], env: int, ray: wp.vec3, hit: _Hit
+) -> wp.vec3:
     own, material = view.placements[hit.geom], material_in(model, job, env, hit.geom)
     points, to_eye = spread(own.origin + own.rotation * ray * hit.depth), spread(own.rotation * -wp.normalize(ray))
     faces, normals = wp.vec4(wp.cast(hit.face, wp.float32)), Vectors()
@@ -193,7 +196,7 @@ def _geom_colour(model: RenderModel, job: Job, view: View, env: int, ray: wp.vec
     return wp.cw_mul(colour, lane_of(sample(atlas, atlas.textures[material.texture], on_texture, footprint), 0))
 
 
-@wp.kernel
+@wp.kernel(cuda_max_registers=120)
 def _draw_pixels(model: RenderModel, job: Job, slots: _Slots, envs: wp.array[wp.int64]) -> None:
     """Neighbouring threads take a tile's pixels, so that they follow the same geoms."""
     down, across = slots.bins.shape[1], slots.bins.shape[2]

@@ -11,11 +11,12 @@ from embodichain.utils.kernels import record_dtype
 
 wp.set_module_options({"enable_backward": False})
 
-STACK_SIZE = 90
-"""Enough for any traversal: a level adds at most three entries, and deep levels split by count."""
+_LEVELS = 22  # A node is split by count if its triangles might otherwise need more.
+
+STACK_SIZE = 3 * _LEVELS + 2
+"""Enough for any traversal, as a level adds at most three entries."""
 
 _BINS = 16
-_SPLIT_BY_COUNT_BELOW_DEPTH = 16
 _HUGE = 1e30
 
 
@@ -140,17 +141,18 @@ def build_kernel(
         waiting -= 1
         task = pending[waiting]
         firsts, ends = wp.vec4i(task[1], 0, 0, 0), wp.vec4i(task[2], 0, 0, 0)
+        by_area = (task[2] - task[1]) >> wp.min(2 * (_LEVELS - task[3]), 31) == 0
         for new in range(1, leaves.shape[1]):
             chosen, largest = wp.int32(-1), wp.float32(-1.0)
             for part in range(new):
                 size = ends[part] - firsts[part]
                 cost = _cost(_bounds(boxes, firsts[part], ends[part]), size)
-                cost = wp.where(task[3] < _SPLIT_BY_COUNT_BELOW_DEPTH, cost, float(size))
+                cost = wp.where(by_area, cost, float(size))
                 if size > LANES and cost > largest:
                     chosen, largest = part, cost
             if chosen >= 0:
                 middle = (firsts[chosen] + ends[chosen]) // 2
-                if task[3] < _SPLIT_BY_COUNT_BELOW_DEPTH:
+                if by_area:
                     middle = _split(boxes, order, firsts[chosen], ends[chosen], bins, counts)
                 firsts[new] = middle
                 ends[new] = ends[chosen]

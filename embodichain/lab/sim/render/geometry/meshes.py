@@ -70,7 +70,7 @@ def write_functions(
 
 
 @wp.func
-def write_corners(meshes: Meshes, triangle: int, corners: wp.mat33, is_solid: bool) -> None:
+def write_corners(meshes: wp.ref[Meshes], triangle: int, corners: wp.mat33, is_solid: bool) -> None:
     """Store a triangle in its lane of its leaf."""
     a, b, c = corners[0], corners[1], corners[2]
     longest = wp.max(wp.length(b - c), wp.max(wp.length(a - b), wp.length(a - c)))

@@ -86,7 +86,7 @@ def box_entries(node: Node, origin: wp.vec3, inverse: wp.vec3, near: float, far:
 
 @wp.func
 def mesh_distance(
-    meshes: Meshes, root: int, ray: Ray, near: float, far: float, pending: wp.array[Pending]
+    meshes: wp.ref[Meshes], root: int, ray: Ray, near: float, far: float, pending: wp.array[Pending]
 ) -> tuple[float, int]:
     """The t and the face of the nearest hit under `root` between `near` and `far`; else `far` and -1."""
     nodes, leaves, stack = unchecked(meshes.nodes), unchecked(meshes.leaves), unchecked(pending)
@@ -119,7 +119,7 @@ def mesh_distance(
 
 
 @wp.func
-def face_normal(meshes: Meshes, face: int) -> wp.vec3:
+def face_normal(meshes: wp.ref[Meshes], face: int) -> wp.vec3:
     """The unit normal on the side that was hit."""
     values = wp.array(ptr=meshes.leaves.ptr, shape=(meshes.leaves.shape[0], 10, LANES), dtype=float)[face >> 3]
     first, second, lane = wp.vec3(), wp.vec3(), (face >> 1) & 3

@@ -163,7 +163,7 @@ def vectors_at(functions: wp.array[wp.vec4], faces: wp.vec4, points: Vectors) ->
 
 
 @wp.func
-def smooth_normals(meshes: Meshes, faces: wp.vec4, points: Vectors) -> Vectors:
+def smooth_normals(meshes: wp.ref[Meshes], faces: wp.vec4, points: Vectors) -> Vectors:
     """The unit normals that shade a mesh, on the side that was hit."""
     sides = wp.vec4()
     for lane in range(LANES):
@@ -173,7 +173,7 @@ def smooth_normals(meshes: Meshes, faces: wp.vec4, points: Vectors) -> Vectors:
 
 @wp.func
 def texture_points(
-    meshes: Meshes,
+    meshes: wp.ref[Meshes],
     mapping: int,
     material: Material,
     kind: int,

@@ -20,7 +20,7 @@ OPAQUE = -(1 << 24)
 
 
 @wp.func
-def sample_count(job: Job) -> int:
+def sample_count(job: wp.ref[Job]) -> int:
     return wp.where(job.color.shape[0] > 0 and job.antialias, SUBSAMPLES + 1, 1)
 
 
@@ -34,7 +34,7 @@ def sample_offset(sample: int) -> wp.vec2:
 
 
 @wp.func
-def on_picture(job: Job, row: float, columns: wp.vec4) -> Vectors:
+def on_picture(job: wp.ref[Job], row: float, columns: wp.vec4) -> Vectors:
     """Where pixels lie on a background, which is stretched over the image."""
     us = wp.min((columns + wp.vec4(0.5)) / float(job.width), wp.vec4(1.0))
     return wp.matrix_from_rows(us, wp.vec4((row + 0.5) / float(job.height)), wp.vec4())
@@ -48,7 +48,9 @@ def packed_colour(colours: Vectors, lane: int) -> int:
 
 
 @wp.func
-def _flow(model: RenderModel, job: Job, view: View, env: int, geom: int, face: int, point: wp.vec3) -> wp.vec2:
+def _flow(
+    model: wp.ref[RenderModel], job: wp.ref[Job], view: wp.ref[View], env: int, geom: int, face: int, point: wp.vec3
+) -> wp.vec2:
     """How many pixels a point has moved across the image. It is 0 if the point was behind the camera."""
     own = view.placements[geom].origin + view.placements[geom].rotation * point
     if model.shapes[geom].is_skin:
@@ -62,15 +64,15 @@ def _flow(model: RenderModel, job: Job, view: View, env: int, geom: int, face: i
 
 
 @wp.func
-def wants_surface(job: Job) -> bool:
+def wants_surface(job: wp.ref[Job]) -> bool:
     return job.normal.shape[0] + job.position.shape[0] + job.disparity.shape[0] + job.flow.shape[0] > 0
 
 
 @wp.func
 def write_surface(
-    model: RenderModel,
-    job: Job,
-    view: View,
+    model: wp.ref[RenderModel],
+    job: wp.ref[Job],
+    view: wp.ref[View],
     to_arena: wp.mat33,
     geom: int,
     face: int,

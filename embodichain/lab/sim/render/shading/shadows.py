@@ -17,8 +17,8 @@ _SUN_DISTANCE = 1e4
 
 @wp.func
 def unshadowed(
-    model: RenderModel,
-    view: View,
+    model: wp.ref[RenderModel],
+    view: wp.ref[View],
     lit: Placement,
     light: Light,
     points: Vectors,

@@ -119,7 +119,7 @@ def lookup_in(level: Level, points: Vectors) -> Integers:
 
 
 @wp.func
-def bilinear(atlas: Atlas, stride: int, lookup: Integers) -> Vectors:
+def bilinear(atlas: wp.ref[Atlas], stride: int, lookup: Integers) -> Vectors:
     """The colours at a lookup's points. Red and blue are weighed together, in the halves of one integer."""
     upper = unchecked(atlas.texels)
     right = wp.array(ptr=upper.ptr + wp.uint64(4), shape=(0,), dtype=wp.uint32)
@@ -142,13 +142,13 @@ def bilinear(atlas: Atlas, stride: int, lookup: Integers) -> Vectors:
 
 
 @wp.func
-def sample_level(atlas: Atlas, level: int, points: Vectors) -> Vectors:
+def sample_level(atlas: wp.ref[Atlas], level: int, points: Vectors) -> Vectors:
     own = unchecked(atlas.levels)[level]
     return bilinear(atlas, own.stride, lookup_in(own, points))
 
 
 @wp.func
-def sample(atlas: Atlas, texture: Texture, points: Vectors, footprint: float) -> Vectors:
+def sample(atlas: wp.ref[Atlas], texture: Texture, points: Vectors, footprint: float) -> Vectors:
     """The texture's mean within `footprint` of four points."""
     level, blend = level_for(texture, footprint)
     colours = sample_level(atlas, level, points)
