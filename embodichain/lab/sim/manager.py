@@ -135,7 +135,8 @@ class SimulationManager:
         if self._renderer is None or self._renderer[0] is not scene:
             self._close_renderer()
             mask_ids = mask_id_of(scene.geom_actors(scene.model))
-            self._renderer = scene, Renderer(scene.model, mask_ids, self.device, self.cfg.num_threads or usable_cores())
+            threads = self.cfg.num_threads or usable_cores()
+            self._renderer = scene, Renderer(scene.model, mask_ids, scene.geom_variants(), self.device, threads)
         return self._renderer[1]
 
     def add_rigid_object(self, cfg: RigidObjectCfg) -> RigidObject:

@@ -139,7 +139,8 @@ class RangeSensor(MountedSensor):
             )
         world = self.world
         if len(ids := self._stale.find(world, env_ids)):
-            self._finder.cast(world.frames()[0], self.get_arena_pose(), known_ids(ids, self.num_instances, self.device))
+            envs = known_ids(ids, self.num_instances, self.device)
+            self._finder.cast(world.frames()[0], world.shapes.looks, self.get_arena_pose(), envs)
             self._stale.clear(world, ids)
 
     def after_noise(self, noisy: TensorDict, clean: TensorDict, env_ids: Tensor) -> None:
