@@ -20,7 +20,7 @@ from embodichain.lab.sim.render.geometry import visible_geoms
 from embodichain.lab.sim.sensors import CameraCfg, LidarCfg, OffsetCfg
 
 SIZES = 64, 128, 224
-_ENVS = 32
+_ENVS = 128
 _EMBREE_ENVS = 2  # It has no instances through Open3D, so each env needs a hierarchy of its own.
 
 Timing = tuple[str, str, tuple[list[float], ...]]

@@ -4,7 +4,7 @@ import warp as wp
 
 from embodichain.lab.sim.render.cpu.bands import Band, Patch
 from embodichain.lab.sim.render.geometry.bvh import Node
-from embodichain.lab.sim.render.geometry.shapes import ABSENT, CAPSULE, CYLINDER, SPHERE
+from embodichain.lab.sim.render.geometry.shapes import ABSENT, CAPSULE, CYLINDER, PLANE, SPHERE
 from embodichain.lab.sim.render.lanes import (
     LANES,
     MISS,
@@ -150,6 +150,8 @@ def patch_of(band: Band, placement: Placement, geom: int) -> Patch:
         slopes = _exact_slopes(centres, spread(placement.half), axes, nearest_corner)
     else:
         slopes = _rough_slopes(centres, spread(core), rounding, axes, wp.vec4(nearest))
+    if placement.kind == PLANE and nearest < 0.0:  # A floor is drawn first, so that it hides what lies beneath.
+        nearest = -MISS
     if band.is_distorted:
         left, right = _lines_meeting(band.column_slopes, patch.right, slopes[0, 0], slopes[1, 0])
         top, bottom = _lines_meeting(band.row_slopes, patch.bottom, slopes[2, 0], slopes[3, 0])

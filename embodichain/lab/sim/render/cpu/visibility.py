@@ -33,6 +33,7 @@ wp.set_module_options({"enable_backward": False})
 _FEW_PIXELS = 32.0
 _TRIANGLES_WORTH_A_RAY = 5.0
 _THIN = 3.0  # A box's length over the sum of its other two sides.
+_FLAT = 0.02  # Its shortest side over its longest.
 _LARGE_BOX = 200.0  # Pixels, from which a box is drawn as triangles.
 
 
@@ -136,9 +137,11 @@ def _pixels_to_trace(meshes: wp.ref[Meshes], band: Band, placement: Placement, p
         return 0
     # The patch of a long, thin box is mostly empty, and so are those of all the boxes in it. A search for the few
     # pixels that it does cover pays if its triangles, which may span all the rows, would take longer to draw.
+    # So it does for a whole flat mesh, which may lie just behind another surface.
     if band.is_distorted or (area > _FEW_PIXELS and patch.triangles * height > 10.0 * area):
         centre, half = box_around(meshes.nodes[patch.child])
-        if band.is_distorted or wp.max(half) > _THIN * (half[0] + half[1] + half[2] - wp.max(half)):
+        is_flat = patch.child == placement.root and wp.min(half) < _FLAT * wp.max(half)
+        if band.is_distorted or is_flat or wp.max(half) > _THIN * (half[0] + half[1] + half[2] - wp.max(half)):
             most = int(wp.where(band.is_distorted, 1e9, wp.min(patch.triangles * (0.1 + 0.02 * height), 0.3 * area)))
             count = _pixels_in_box(
                 band, placement, centre * placement.scale, half * placement.scale, patch, most, search.pixels

@@ -49,7 +49,7 @@ class Pending:
     distance: float
 
 
-@wp.func
+@wp.func(inline=True)
 def nearest_face(leaf: Leaf, ray: Ray, near: float) -> tuple[float, int]:
     """The t of a ray's nearest hit in a leaf from `near` on, or MISS; and its face, counted within the leaf."""
     corner, normal = leaf.corner - spread(ray.origin), crosses(leaf.first, leaf.second)
