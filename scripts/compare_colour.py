@@ -25,7 +25,7 @@ def pairs(scene: PublicScene, size: int) -> dict[str, tuple[np.ndarray, np.ndarr
     """Our picture and MuJoCo's through each camera, with sites and tendons. MuJoCo reads the file for itself."""
     model = mujoco.MjModel.from_xml_path(str(scene.path))
     data, found = mujoco.MjData(model), {}
-    has_sky = (model.tex_type == mujoco.mjtTexture.mjTEXTURE_SKYBOX).any()
+    has_sky = bool((model.tex_type == mujoco.mjtTexture.mjTEXTURE_SKYBOX).any())
     with scene.load(SimulationManagerCfg(num_envs=1)) as sim, mujoco.Renderer(model, size, size) as peer:
         for name in ("qpos", "mocap_pos", "mocap_quat"):
             getattr(data, name).flat = sim.world.backend.state(name)[0].numpy()

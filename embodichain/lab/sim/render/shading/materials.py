@@ -119,7 +119,7 @@ def _along_axes(points: Vectors, normals: Vectors) -> Vectors:
     u = if_less(y, x, wp.cw_mul(points[1], signs(normals[0])), -wp.cw_mul(points[0], signs(normals[1])))
     return wp.matrix_from_rows(
         if_less(wp.max(x, y), z, points[0], u),
-        -if_less(wp.max(x, y), z, wp.cw_mul(points[1], signs(normals[2])), points[2]),
+        -if_less(wp.max(x, y), z, points[1], points[2]),
         wp.vec4(),
     )
 
@@ -129,17 +129,24 @@ def _on_solid(kind: int, half: wp.vec3, points: Vectors, normals: Vectors) -> tu
     """On a box's faces and a cylinder's ends, or around a round solid."""
     inverse = wp.cw_div(wp.vec3(1.0), half)
     unit = wp.cw_mul(points, spread(inverse))
-    flat = _along_axes(unit, normals) * 0.5 + spread(wp.vec3(0.5, 0.5, 0.0))
+    middle = spread(wp.vec3(0.5, 0.5, 0.0))
     across = wp.cw_mul(spread(inverse * 0.5), Vectors(1.0) - wp.cw_mul(normals, normals))
     flat_density = wp.max(across[0], wp.max(across[1], across[2]))
     if kind == shapes.BOX:
-        return flat, flat_density
+        return _along_axes(unit, normals) * 0.5 + middle, flat_density
+    flat = wp.matrix_from_rows(unit[0], unit[1], wp.vec4()) * 0.5 + middle
     down, turn = wp.vec4(0.5) - unit[2] * 0.5, _turns(unit[1], unit[0])
-    if kind == shapes.SPHERE or kind == shapes.ELLIPSOID:
-        down = _turns(square_roots(wp.cw_mul(unit[0], unit[0]) + wp.cw_mul(unit[1], unit[1])), unit[2]) * 2.0
+    density = wp.vec4(wp.max(0.5 * inverse[2], inverse[0] / math.tau))
+    if kind != shapes.CYLINDER:
+        from_axis = square_roots(wp.cw_mul(unit[0], unit[0]) + wp.cw_mul(unit[1], unit[1]))
+        down = _turns(from_axis, wp.where(kind == shapes.CAPSULE, normals[2], unit[2])) * 2.0
+    if kind == shapes.CAPSULE:  # Each cap and the tube wear the whole texture.
+        tube = wp.max(half[2] - half[0], 1e-9)
+        on_cap = down * 2.0 - floors(down * 2.0)
+        down = if_less(wp.abs(points[2]), wp.vec4(tube), wp.vec4(0.5) - points[2] * (0.5 / tube), on_cap)
+        density = wp.vec4(inverse[0] * 0.5)
     on_end = wp.abs(normals[2]) * float(kind == shapes.CYLINDER)
     around = wp.matrix_from_rows(turn - floors(turn), down, wp.vec4())
-    density = wp.vec4(wp.max(0.5 * inverse[2], inverse[0] / math.tau))
     return around + scaled(flat - around, on_end), if_less(on_end, wp.vec4(0.5), density, flat_density)
 
 

@@ -74,14 +74,14 @@ class AtlasBuilder:
         return len(self._textures) - 1
 
     def add_from(self, model: mujoco.MjModel, texture: int) -> int:
-        """`add` one of a model's textures. As in MuJoCo's renderer, one in sRGB is drawn in linear colours."""
+        """`add` one of a model's textures. As in MuJoCo's renderer, a 2D one in sRGB is drawn in linear colours."""
         own = model.texture(texture)
         height, width, channels = int(own.height[0]), int(own.width[0]), int(own.nchannel[0])
         pixels = model.tex_data[own.adr[0] :][: height * width * channels].reshape(height, width, channels)
         image = pixels[..., :3] if channels >= 3 else pixels[..., [0, 0, 0]]
-        if model.tex_colorspace[texture] == mujoco.mjtColorSpace.mjCOLORSPACE_SRGB:
-            image = _TO_LINEAR[image]
         is_flat = own.type[0] == int(mujoco.mjtTexture.mjTEXTURE_2D)
+        if is_flat and model.tex_colorspace[texture] == mujoco.mjtColorSpace.mjCOLORSPACE_SRGB:
+            image = _TO_LINEAR[image]
         return self.add(image[None] if is_flat else image.reshape(-1, width, width, 3), wraps=is_flat)
 
     def build(self, device: torch.device) -> Any:
