@@ -249,10 +249,10 @@ def bench(
     num_envs: tuple[int, ...] = (256, 1024, 4096, 16384),
     seconds: float = 10.0,
     envpool: bool = True,
-    only: Literal["steps", "cameras"] | None = None,
+    only: Literal["steps", "cameras", "views"] | None = None,
     robots: tuple[Path, ...] = (),
 ) -> None:
-    """Time env.step beside bare MuJoCo and beside EnvPool, and cameras beside MuJoCo Warp.
+    """Time env.step beside bare MuJoCo and beside EnvPool, and cameras beside MuJoCo Warp and Embree.
 
     Args:
         task: A task's id, or a YAML or JSON file.
@@ -261,16 +261,18 @@ def bench(
         num_envs: The batch sizes to time.
         seconds: About how long to time each comparison.
         envpool: Whether to compare with EnvPool's Go1 task, which needs 13 GB of memory.
-        only: One of the two halves.
+        only: One part: env steps, cameras on every core, or other people's scenes through their own cameras.
         robots: Files of mesh robots to time the cameras on.
     """
-    from embodichain.bench import cameras, report
+    from embodichain.bench import cameras, public_views, report
 
     report.introduce(num_envs, seconds, robots)
-    if only != "cameras":
+    if only in (None, "steps"):
         report.report_steps(task, _changes(config, set), num_envs, seconds, envpool)
-    if only != "steps":
+    if only in (None, "cameras"):
         cameras.report_cameras(robots, seconds / 2)
+    if only in (None, "views"):
+        public_views.report_public_views(seconds / 10)
 
 
 def _changes(config: Path | None, assignments: Assignments, flags: dict[str, Any] | None = None) -> list[Any]:

@@ -30,10 +30,14 @@ def run_inspect(file: str, changes: list[ConfigSource], out: Path) -> None:
     console = Console(markup=False, highlight=False)
     with SimulationManager(SimulationManagerCfg(ground=False)) as sim:
         robot = sim.add_robot(overlay(cfg, {"uid": cfg.uid or "robot"}))
-        for table in (_links(robot), _joints(robot), _drives(robot)):
+        for table in (_links(robot), _joints(robot), _drives(robot), _cameras(robot), _sensors(robot)):
             console.print(table if table.rows else f"No {str(table.title).lower()}.")
+        console.print(f"Loose objects: {', '.join(robot.object_names) or 'none'}.")
+        console.print(f"Furniture: {', '.join(_furniture(robot)) or 'none'}.")
+        console.print(f"Time step: {1000 * sim.physics_dt:g} ms.")
         low, high = _extent(sim)
-        base = "free" if sim.world.scene.free_joints else "fixed"
+        model, root = sim.physics_model, robot.body_ids[robot.root_name]
+        base = "free" if (model.jnt_type[model.jnt_bodyid == root] == mujoco.mjtJoint.mjJNT_FREE).any() else "fixed"
         console.print(
             f"{len(robot.link_names)} links, {len(robot.joint_names)} joints, {len(robot.control_names)} drives, "
             f"{robot.get_mass().double().sum():.3f} kg. The base {robot.root_name!r} is {base}, "
@@ -76,6 +80,32 @@ def _drives(robot: Robot) -> Table:
         gains = [f"{gain.item():g}" for gain in robot.default_gains([index])] if kind == "position" else []
         table.add_row(name, kind, _span(*robot.control_limits[index].tolist()), *gains)
     return table
+
+
+def _cameras(robot: Robot) -> Table:
+    table, model = _table("Cameras", "from_file", "on", "mode", "vertical view"), robot.sim.mj_model
+    for camera in map(model.camera, range(model.ncam)):
+        is_perspective = model.cam_projection[camera.id] == mujoco.mjtProjection.mjPROJ_PERSPECTIVE
+        mode = mujoco.mjtCamLight(camera.mode[0]).name.removeprefix("mjCAMLIGHT_").lower()
+        body = model.body(camera.bodyid[0]).name.removeprefix(f"{robot.uid}/")
+        view = f"{camera.fovy[0]:.3g} degrees" if is_perspective else "orthographic"
+        table.add_row(camera.name or "(no name)", body, mode, view)
+    return table
+
+
+def _sensors(robot: Robot) -> Table:
+    table, model = _table("Sensors", "name", "type", "values"), robot.sim.mj_model
+    for name in robot.sensor_names:
+        sensor = model.sensor(f"{robot.uid}/{name}")
+        table.add_row(name, mujoco.mjtSensor(sensor.type[0]).name.removeprefix("mjSENS_").lower(), str(sensor.dim[0]))
+    return table
+
+
+def _furniture(robot: Robot) -> list[str]:
+    """The world body's named geoms, and the top-level bodies that are neither the robot nor loose."""
+    model, others = robot.sim.physics_model, {*robot.own_link_names, *robot.object_names}
+    bodies = [name for name, body in robot.body_ids.items() if model.body_parentid[body] == 0 and name not in others]
+    return robot.furniture_names + bodies
 
 
 def _span(low: float, high: float) -> str:

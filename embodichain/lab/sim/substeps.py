@@ -44,6 +44,8 @@ def run_substeps(
             model.ages += count
         for model in delayed:
             model.sample()
+    for sensor in in_batches + singly:
+        sensor.end_control_step()
 
 
 def _sample(sensors: list[BaseSensor], dt: float, count: int) -> None:

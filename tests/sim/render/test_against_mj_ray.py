@@ -3,6 +3,7 @@
 import mujoco
 import numpy as np
 import pytest
+from public_files import MENAGERIE, METAWORLD
 from scenes import add_camera, plain_data
 
 from embodichain.lab.sim.cfg import ArticulationCfg
@@ -47,7 +48,7 @@ def check(sim, camera):
     for geom in np.unique(geoms[is_clear]):
         (mask_id,) = np.unique(ours["mask"].numpy()[is_clear & (geoms == geom)])
         name = None if geom < 0 else model.body(model.geom_bodyid[geom]).name
-        assert labels[mask_id] in (("default_plane", "scenery") if name == "world" else (name,))
+        assert labels[mask_id] in (("default_plane", "scenery", model.geom(geom).name) if name == "world" else (name,))
     return {mujoco.mjtGeom(kind).name for kind in model.geom_type[geoms[geoms >= 0]]}
 
 
@@ -100,3 +101,14 @@ def test_no_ray_slips_between_the_triangles_of_a_fine_far_mesh(make_sim, mjcf):
     sim.add_articulation(ArticulationCfg(fpath=mjcf('<body pos="0 0 20"><geom type="mesh" mesh="m"/></body>', asset)))
     depth = add_camera(sim, width=801, height=801, intrinsics=(130000, 130000, 400.5, 400.5)).get_data()["depth"]
     assert ((depth > 19.89) & (depth < 20)).all()
+
+
+@pytest.mark.filterwarnings("ignore:.*sets options")
+@pytest.mark.parametrize(
+    ("file", "camera"),
+    [(MENAGERIE / "aloha/scene.xml", "overhead_cam"), (METAWORLD / "sawyer_soccer.xml", "gripperPOV")],
+)
+def test_other_peoples_scenes_through_their_own_cameras(make_sim, file, camera):
+    sim = make_sim(ground=False)
+    sim.add_articulation(ArticulationCfg(fpath=file))
+    assert "mjGEOM_MESH" in check(sim, add_camera(sim, from_file=camera, enable_normal=True))

@@ -4,6 +4,7 @@ import matplotlib.image
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from scenes import add_ball, add_camera, close
 
 from embodichain.lab.sim.cfg import ArticulationCfg, LightCfg
@@ -142,3 +143,32 @@ def test_images_do_not_depend_on_the_threads_or_the_batch(make_sim):
             add_camera(sim, width=250, height=200, extrinsics={"eye": (2, 1, 1), "target": (0, 0, 0.5)}).get_data()
         )
     assert (images[1] == images[0].expand(9)).all()
+
+
+@pytest.mark.parametrize(
+    ("texture", "light", "level"),
+    [
+        ('type="2d" colorspace="sRGB"', 1, 105),
+        ('type="cube" colorspace="sRGB"', 1, 172),
+        ('type="2d" colorspace="linear"', 1, 172),
+        ('type="2d" colorspace="linear"', 2, 172),  # OpenGL cuts the light off at 1 before the texture.
+    ],
+)
+def test_l3_a_grey_texture_has_the_level_that_mujocos_renderer_gives(scene, tmp_path, texture, light, level):
+    Image.new("RGB", (8, 8), (172,) * 3).save(tmp_path / "grey.png")
+    assets = (
+        f'<asset><texture name="t" file="grey.png" {texture}/><material name="m" texture="t" specular="0"/></asset>'
+    )
+    geoms = '<geom type="box" size="1 1 .1" material="m"/>' + '<light directional="true" diffuse="1 1 1"/>' * light
+    close(255 * rgb(add_camera(scene(geoms, DARK + assets), extrinsics=ABOVE))[24, 32], level, 1)
+
+
+def test_l3_a_lit_file_that_says_nothing_of_a_headlight_has_mujocos(scene):
+    sim = scene('<geom type="box" size="1 1 .1" material="m"/>', '<asset><material name="m" specular="0"/></asset>')
+    close(rgb(add_camera(sim, extrinsics=ABOVE))[24, 32], 0.1 + 0.4, 0.005)  # Its ambient and its diffuse light.
+
+
+def test_translucent_layers_all_blend_in_order(scene):
+    geoms = '<geom type="box" size="1 1 .1" pos="0 0 1" rgba="1 0 0 .5"/><geom size=".3" rgba="0 1 0 .5"/>'
+    camera = add_camera(scene(geoms + '<geom type="plane" size="0 0 1" rgba="0 0 1 1"/>', BRIGHT), extrinsics=ABOVE)
+    close(rgb(camera)[24, 32], [0.5, 0.25, 0.25], 0.01)

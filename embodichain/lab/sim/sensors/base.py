@@ -101,7 +101,7 @@ class BaseSensor(BatchEntity, ABC):
 
     @property
     def requires_substep_update(self) -> bool:
-        """Whether the manager calls `begin_control_step` and `update_physics_step`."""
+        """Whether the manager calls `begin_control_step`, `update_physics_step` and `end_control_step`."""
         return False
 
     @property
@@ -125,6 +125,9 @@ class BaseSensor(BatchEntity, ABC):
 
     def begin_control_step(self) -> None:
         """Called before the first substep of a control interval."""
+
+    def end_control_step(self) -> None:
+        """Called after its last substep."""
 
     def update_physics_step(self, dt: float) -> None:
         """Called after each substep of `dt` seconds."""

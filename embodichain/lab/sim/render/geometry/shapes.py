@@ -102,7 +102,7 @@ def skin_shape(model: mujoco.MjModel) -> dict[str, Any]:
 def tendon_shapes(model: mujoco.MjModel, tendon: int) -> Iterator[dict[str, Any]]:
     """A capsule from each of a spatial tendon's sites to the next. A pulley starts a new branch."""
     wraps = range(model.tendon_adr[tendon], model.tendon_adr[tendon] + model.tendon_num[tendon])
-    stops = [x for x in wraps if model.wrap_type[x] in (mjtWrap.mjWRAP_SITE, mjtWrap.mjWRAP_PULLEY)]
+    stops = [x for x in wraps if mjtWrap(model.wrap_type[x]) in (mjtWrap.mjWRAP_SITE, mjtWrap.mjWRAP_PULLEY)]
     for pair in map(list, pairwise(stops)):
         if (model.wrap_type[pair] == mjtWrap.mjWRAP_SITE).all():
             (start, end), size = model.wrap_objid[pair], np.array([model.tendon_width[tendon], 0, 0])

@@ -44,6 +44,7 @@ class Camera(BaseSensor):
     cfg: CameraCfg
     updates_some_envs = True
     _scalar_shape: tuple[int, ...] = ()
+    _is_being_added = False
 
     def __init__(self, config: CameraCfg, device: torch.device | str = "cpu", *, owner: "SimulationManager") -> None:
         """A config's parent takes effect through `attach_to_parent_nodes`, which `sim.add_sensor` calls."""
@@ -64,7 +65,7 @@ class Camera(BaseSensor):
             self._color_model = ColorModel(colors, owner.num_envs, self.device) if colors else None
         self._group_id = next(_GROUP_IDS)
         self._images: dict[str, Tensor] = {}
-        self._earlier: dict[str, Tensor] = {}
+        self._past: dict[str, Tensor] = {}
         owner.hold_sensor(self)
 
     @property
@@ -93,16 +94,24 @@ class Camera(BaseSensor):
 
     @property
     def sampling_key(self) -> str:
-        return "flow"  # It needs only the start of a control step.
+        return "flow"  # It needs only the two ends of a control step.
 
     def begin_control_step(self) -> None:
-        if self.cfg.enable_flow:
-            earlier = self._earlier_state()
-            earlier["bodies"].copy_(self.world.frames()[0][:, : earlier["bodies"].shape[1]])
-            earlier["eyes"].copy_(torch.stack([self._pose_at(offset) for offset in self._eye_offsets], 1))
-            earlier["is_set"].fill_(True)
+        if self._is_being_added:  # The manager calls this then too, and no step follows.
+            self._is_being_added = False
+            return
+        # From the end of the last step, so that what was moved by a `set_*` call since then has its flow too.
+        past = self._past_poses()
+        past["earlier"].copy_(past["latest"].where(past["has_latest"], self._present_poses()))
+        past["has_earlier"].fill_(True)
+
+    def end_control_step(self) -> None:
+        past = self._past_poses()
+        past["latest"].copy_(self._present_poses())
+        past["has_latest"].fill_(True)
 
     def on_added(self) -> None:
+        self._is_being_added = True
         if (parent := self.cfg.extrinsics.parent) is not None:
             self.attach_to_parent_nodes(resolve_parent_nodes(parent, self.sim.assets, self.num_instances))
 
@@ -192,8 +201,8 @@ class Camera(BaseSensor):
             noisy[key].clamp_(min=0)
 
     def state_tensors(self) -> dict[str, Any]:
-        earlier = {"earlier": self._earlier_state()} if self.cfg.enable_flow else {}
-        return {"pose": self._mount.local, "intrinsics": self._intrinsics.transpose(0, 1), **earlier}
+        past = {"past": self._past_poses()} if self.cfg.enable_flow else {}
+        return {"pose": self._mount.local, "intrinsics": self._intrinsics.transpose(0, 1), **past}
 
     def kept_data(self) -> dict[str, Tensor]:
         return {}
@@ -215,8 +224,8 @@ class Camera(BaseSensor):
         envs = self._envs(env_ids)
         self._touch(envs)
         self._mount.local[envs] = self._initial_pose
-        if self._earlier:
-            fill(self._earlier["is_set"], envs)
+        for name in ("has_earlier", "has_latest") if self._past else ():
+            fill(self._past[name], envs)
         self._forget(envs)
 
     def _copied(self, data: TensorDict) -> TensorDict:
@@ -231,17 +240,20 @@ class Camera(BaseSensor):
         cfg.intrinsics = cfg.intrinsics or mount.intrinsics(cfg.width, cfg.height)
         return mount
 
-    def _earlier_state(self) -> dict[str, Tensor]:
-        """For flow, the poses at the start of the last control step. They are forgotten when the scene grows."""
-        size, bodies = self.num_instances, self.world.scene.total("nbody") + 1
-        if not self._earlier or self._earlier["bodies"].shape[1] != bodies:
+    def _present_poses(self) -> Tensor:
+        """(B, eyes + bodies, 7)."""
+        bodies = self.world.frames()[0][:, : self.world.model.nbody]
+        return torch.cat([*(self._pose_at(offset)[:, None] for offset in self._eye_offsets), bodies], 1)
+
+    def _past_poses(self) -> dict[str, Tensor]:
+        """For flow, `_present_poses` after the last two control steps. They are forgotten when the scene grows."""
+        shape = self.num_instances, len(self._eye_offsets) + self.world.model.nbody, 7
+        if not self._past or self._past["latest"].shape != shape:
             with torch.inference_mode(False):
-                self._earlier = {
-                    "bodies": self._initial_pose.new_zeros(size, bodies, 7),
-                    "eyes": self._initial_pose.new_zeros(size, len(self._eye_offsets), 7),
-                    "is_set": self._initial_pose.new_zeros(size, 1, 1, dtype=torch.bool),
-                }
-        return self._earlier
+                self._past = {name: self._initial_pose.new_zeros(shape) for name in ("earlier", "latest")}
+                for name in ("has_earlier", "has_latest"):
+                    self._past[name] = self._initial_pose.new_zeros(shape[0], 1, 1, dtype=torch.bool)
+        return self._past
 
     def _eyes(self) -> list[tuple[Tensor, tuple[float, ...]]]:
         """Each eye's pose (7,) from the camera, in OpenGL axes, and its configured intrinsics."""
@@ -257,10 +269,9 @@ class Camera(BaseSensor):
             if lens := (eye and getattr(cfg, "distortion_right", None)) or cfg.distortion:
                 own.lens_model, own.coefficients = LENS_MODELS[lens.model], tuple(lens.coefficients)
             if cfg.enable_flow:
-                earlier = self._earlier_state()
-                is_set, total = earlier["is_set"], earlier["bodies"].shape[1]
-                own.earlier_body_poses = earlier["bodies"].where(is_set, bodies[:, :total])
-                own.earlier_poses = earlier["eyes"][:, eye].where(is_set[:, 0], own.poses)
+                past = self._past_poses()
+                earlier = past["earlier"].where(past["has_earlier"], self._present_poses())
+                own.earlier_poses, own.earlier_body_poses = earlier[:, eye], earlier[:, len(self._eye_offsets) :]
         return views
 
     def _pose_at(self, offset: Tensor | None) -> Tensor:
