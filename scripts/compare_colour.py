@@ -17,7 +17,10 @@ from embodichain.lab.sim import SimulationManagerCfg
 from embodichain.lab.sim.sensors import CameraCfg
 
 MOST_LEVELS = 8
-DOG = PublicScene("dm_control dog", TUNED_ON[-1].folder, "assets_dmc/dog.xml", ("y-axis", "head"))
+WITH_SKINS_AND_TENDONS = (
+    PublicScene("dm_control dog", TUNED_ON[-1].folder, "assets_dmc/dog.xml", ("y-axis", "head")),
+    PublicScene("dm_control ball in cup", TUNED_ON[-1].folder, "assets_dmc/ball_in_cup.xml", ("cam0",)),
+)
 NOT_DRAWN = mjtRndFlag.mjRND_REFLECTION, mjtRndFlag.mjRND_SHADOW, mjtRndFlag.mjRND_HAZE
 
 
@@ -46,7 +49,7 @@ def main(out: Path = Path("build/colour"), size: int = 224, only: str = "") -> N
     """Write a picture for each scene: ours, MuJoCo's and four times their difference, with a row for each camera."""
     out.mkdir(parents=True, exist_ok=True)
     worst = 0.0
-    for scene in (own for own in (*TUNED_ON, *HELD_OUT, DOG) if only in own.name):
+    for scene in (x for x in TUNED_ON + HELD_OUT + WITH_SKINS_AND_TENDONS if only in x.name and not x.is_in_room):
         rows = []
         for name, (ours, theirs) in pairs(scene, size).items():
             difference = np.abs(ours.astype(int) - theirs)

@@ -60,19 +60,19 @@ class Embree:
         return lambda: _EMBREE_ENVS / timed(cast)
 
 
-def against_warp(scene: PublicScene, seconds: float, sizes: tuple[int, ...] = SIZES) -> Iterator[Timing]:
+def against_warp(scene: PublicScene, seconds: float) -> Iterator[Timing]:
     """Colour, depth and mask through each camera. The jobs are "colour 64" and so on."""
     with scene.load(SimulationManagerCfg(num_envs=_ENVS, num_threads=1)) as sim:
-        for name, size in product(scene.cameras, sizes):
+        for name, size in product(scene.cameras, SIZES):
             camera = sim.add_sensor(CameraCfg(from_file=f"subject/{name}", width=size, height=size))
             yield name, f"colour {size}", side_by_side([reader(camera), warp_renderer(camera)], seconds)
 
 
-def against_embree(scene: PublicScene, seconds: float, sizes: tuple[int, ...] = SIZES) -> Iterator[Timing]:
+def against_embree(scene: PublicScene, seconds: float) -> Iterator[Timing]:
     """The scene's meshes alone, as Embree has no solids. The jobs are "depth 64" and so on, and "lidar"."""
     with scene.load(SimulationManagerCfg(num_envs=_ENVS, num_threads=1), meshes_alone=True) as sim:
         embree = Embree(sim)
-        for name, size in product(scene.cameras, sizes):
+        for name, size in product(scene.cameras, SIZES):
             camera = sim.add_sensor(CameraCfg(from_file=f"subject/{name}", width=size, height=size, **DEPTH_ALONE))
             peer = embree.caster(camera, _pixel_rays(camera.cfg), camera.cfg.near, "depth")
             yield name, f"depth {size}", side_by_side([reader(camera), peer], seconds)

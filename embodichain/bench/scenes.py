@@ -9,6 +9,7 @@ from pathlib import Path
 
 import mujoco
 import numpy as np
+import trimesh
 
 from embodichain.lab.sim import SimulationManager, SimulationManagerCfg
 from embodichain.lab.sim.cfg import ArticulationCfg
@@ -32,6 +33,8 @@ class PublicScene:
     file: str
     cameras: tuple[str, ...]
     has_meshes: bool = True
+    is_in_room: bool = False
+    """Whether we put a closed room of 5 x 4 x 3 m around it, as none of these files has a ceiling."""
 
     @property
     def path(self) -> Path:
@@ -44,7 +47,13 @@ class PublicScene:
         for geom in spec.geoms if meshes_alone else ():
             if geom.type != mujoco.mjtGeom.mjGEOM_MESH:
                 geom.rgba[3] = 0
-        sim = _from_file(spec if meshes_alone else self.path, cfg.replace(ground=False), spread=0.0)
+        if self.is_in_room:
+            room = trimesh.creation.box((5, 4, 3))
+            walls = spec.add_mesh(name="room", uservert=room.vertices.ravel(), userface=room.faces[:, ::-1].ravel())
+            walls.inertia = mujoco.mjtMeshInertia.mjMESH_INERTIA_SHELL
+            looks = {"type": mujoco.mjtGeom.mjGEOM_MESH, "meshname": "room", "material": "groundplane"}
+            spec.worldbody.add_geom(pos=(0, 0, 0.7), contype=0, conaffinity=0, **looks)
+        sim = _from_file(spec, cfg.replace(ground=False), spread=0.0)
         asset, model = sim.get_articulation("subject"), sim.mj_model
         is_slider = [model.joint(f"subject/{x}").type[0] == mujoco.mjtJoint.mjJNT_SLIDE for x in asset.joint_names]
         offsets = np.random.default_rng(1).uniform(-1, 1, (sim.num_envs, len(is_slider)))
@@ -84,6 +93,7 @@ HELD_OUT = (
     PublicScene("Barkour", _LARGE, "mujoco_menagerie/google_barkour_vb/scene.xml", ("track", "realsense/rgb")),
     PublicScene("dm_control humanoid", _SMALL, "assets_dmc/humanoid.xml", ("side", "egocentric"), False),
     PublicScene("dm_control manipulator", _SMALL, "assets_dmc/manipulator.xml", ("fixed", "hand"), False),
+    PublicScene("ALOHA in a room", _LARGE, TUNED_ON[0].file, ("collaborator_pov", "wrist_cam_right"), is_in_room=True),
 )
 """The renderer was not tuned on these."""
 

@@ -5,6 +5,7 @@ import pytest
 from PIL import Image
 from scenes import VELOCITY_TASK
 
+from embodichain.bench import public_views
 from embodichain.cli import main
 
 
@@ -44,3 +45,10 @@ def test_bench_reports_each_size_and_the_memory(capsys):
 def test_bad_input_ends_in_a_message(arguments, message):
     with pytest.raises(SystemExit, match=message):
         main(arguments)
+
+
+def test_bench_times_a_public_scene_through_its_own_camera(capsys, monkeypatch):
+    monkeypatch.setattr(public_views, "SIZES", (8, 16))
+    public_views.report_public_views(0.01, tuple(x for x in public_views.TUNED_ON if "cartpole" in x.name))
+    printed = capsys.readouterr().out
+    assert "cartpole, fixed" in printed and len(re.findall(r"\d\.\dx", printed)) == 6
