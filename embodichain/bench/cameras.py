@@ -22,7 +22,7 @@ from embodichain.lab.sim.sensors import CameraCfg, StereoCameraCfg
 from embodichain.utils.graphs import on_torch_stream
 
 _PEER_PIXELS = 16 * 64 * 64  # On the CPU its speed does not depend on the batch, and it is slow.
-DEPTH_ALONE = {"enable_color": False, "enable_mask": False}
+DEPTH_ALONE: dict[str, Any] = {"enable_color": False, "enable_mask": False}
 
 
 @dataclass

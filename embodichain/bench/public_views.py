@@ -91,7 +91,7 @@ def _lidar_in(sim: SimulationManager) -> LidarCfg:
     places = sim.world.frames()[0][:_EMBREE_ENVS, 1 : sim.mj_model.nbody, :3].flatten(0, 1)
     middle, spread = places.median(0).values, float(places.std(0).norm())
     position = middle + spread * middle.new_tensor([0.3, -0.6, 0.4])
-    return LidarCfg(channels=32, vertical_fov=(-60, 15), offset=OffsetCfg(pos=position.tolist()))
+    return LidarCfg(channels=32, vertical_fov=(-60, 15), offset=OffsetCfg(pos=tuple(position.tolist())))
 
 
 def report_public_views(seconds: float, scenes: tuple[PublicScene, ...] = TUNED_ON + HELD_OUT) -> None:

@@ -151,9 +151,9 @@ def _drawn_in(
         material = material_of(model, kind, index, shape, has_uvs, number_of)
         drawn.append(_Drawn(kind, shape, material, int(mask_id), int(body), **more))
 
-    hidden_variants = [geom for geom in np.flatnonzero(variants > 0) if shapes.rgba_of(model, geom)[3] > 0]
+    hidden_variants = [geom for geom in np.flatnonzero(variants > 0).tolist() if shapes.rgba_of(model, geom)[3] > 0]
     for geom in sorted({*visible_geoms(model), *hidden_variants}):
-        shape = shapes.geom_shape(model, geom) | {"is_geom": True, "variant": variants[geom]}
+        shape = shapes.geom_shape(model, geom) | {"is_geom": True, "variant": int(variants[geom])}
         data = int(model.geom_dataid[geom])
         has_uvs = shape["kind"] == shapes.MESH and model.mesh_texcoordadr[data] >= 0
         mesh = (shape["kind"], data) if shape["kind"] in (shapes.MESH, shapes.HFIELD) else None

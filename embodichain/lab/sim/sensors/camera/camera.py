@@ -263,7 +263,8 @@ class Camera(BaseSensor):
         cfg, bodies, parent = self.cfg, self.world.frames()[0], self._mount.parent
         mount = body_of(parent) if parent else getattr(self._mount, "body", 0)
         options = cfg.near, cfg.far, cfg.enable_shadows, cfg.enable_antialiasing, cfg.enable_sites, cfg.enable_tendons
-        looks, views = self.sim.appearance.for_drawing() | {"forms": self.world.shapes.looks}, []
+        looks, views = self.sim.appearance.for_drawing(), []
+        looks["forms"] = self.world.shapes.looks
         for eye, offset in enumerate(self._eye_offsets):
             views.append(own := Views(bodies, self._pose_at(offset), self._intrinsics[eye], *options, mount, **looks))
             if lens := (eye and getattr(cfg, "distortion_right", None)) or cfg.distortion:
