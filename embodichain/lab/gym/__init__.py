@@ -1,17 +1,12 @@
 """Tasks as Gymnasium environments."""
 
 from embodichain.lab.gym import terms
-from embodichain.lab.gym.actions import (
-    Action,
-    ActionCfg,
-    DriveActionCfg,
-    EndEffectorDeltaActionCfg,
-    JointPositionActionCfg,
-    JointTorqueActionCfg,
-)
+from embodichain.lab.gym.actions import Action, ActionCfg, DriveActionCfg, JointPositionActionCfg, JointTorqueActionCfg
 from embodichain.lab.gym.adapters import to_numpy
 from embodichain.lab.gym.cfg import EventCfg, HistoryCfg, ObservationGroupCfg, RewardCfg, TaskCfg, TermCfg
 from embodichain.lab.gym.commands import Command, CommandCfg, VelocityCommandCfg
+from embodichain.lab.gym.end_effector import EndEffectorDeltaActionCfg, EndEffectorPoseActionCfg, OperationalSpaceCfg
+from embodichain.lab.gym.pose_command import PoseCommandCfg
 from embodichain.lab.gym.task_env import TaskEnv
 from embodichain.registry import register_env
 
@@ -22,11 +17,14 @@ __all__ = [
     "CommandCfg",
     "DriveActionCfg",
     "EndEffectorDeltaActionCfg",
+    "EndEffectorPoseActionCfg",
     "EventCfg",
     "HistoryCfg",
     "JointPositionActionCfg",
     "JointTorqueActionCfg",
     "ObservationGroupCfg",
+    "OperationalSpaceCfg",
+    "PoseCommandCfg",
     "RewardCfg",
     "TaskCfg",
     "TaskEnv",

@@ -17,6 +17,7 @@ from embodichain.lab.gym.terms.observations import (
     projected_gravity,
     sensor_data,
 )
+from embodichain.lab.gym.terms.poses import goal_error, link_pose, track_orientation, track_position
 from embodichain.lab.gym.terms.randomization import (
     RandomizeActionDelay,
     RandomizeCamera,
@@ -66,6 +67,7 @@ __all__ = [
     "command",
     "contact_forces",
     "feet_slip",
+    "goal_error",
     "height_scan",
     "in_contact",
     "joint_deviation",
@@ -74,6 +76,7 @@ __all__ = [
     "joint_positions",
     "joint_velocities",
     "latest_action",
+    "link_pose",
     "object_pose",
     "object_size",
     "off_terrain",
@@ -91,6 +94,8 @@ __all__ = [
     "tilted",
     "touched",
     "track_linear_velocity",
+    "track_orientation",
+    "track_position",
     "track_yaw_rate",
     "uneven_gait",
     "vertical_velocity",

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from embodichain.lab.gym.task_env import TaskEnv
+from embodichain.utils.names import Names
 from embodichain.utils.rotations import turned_about_z
 
 
@@ -30,13 +31,16 @@ def randomize_root(
 
 
 class RandomizeJoints:
-    """Put each joint within `offset` of its default position, and within its limits."""
+    """Put each joint that `joints` match within `offset` of its default position, and within its limits."""
 
-    def __init__(self, env: TaskEnv, asset: str | None = None) -> None:
+    def __init__(self, env: TaskEnv, asset: str | None = None, joints: Names = ".*") -> None:
         robot = self._robot = env.articulation(asset)
-        free = [index for index, name in enumerate(robot.joint_names) if name not in robot.mimic_joints]
+        chosen = robot.find_joints(joints) if robot.joint_names else []
+        free = [index for index in chosen if robot.joint_names[index] not in robot.mimic_joints]
+        if chosen and not free:
+            raise ValueError(f"the joints {joints} only follow others: {robot.mimic_joints}")
         self._default, self._limits = robot.default_qpos[free].tolist(), robot.qpos_limits[free].tolist()
-        self._joints = free if robot.mimic_joints else None
+        self._joints = None if free == list(range(len(robot.joint_names))) else free
 
     def __call__(self, env: TaskEnv, env_ids: Tensor, offset: float = 0.1) -> None:
         low, high = (

@@ -78,6 +78,7 @@ class Articulation(Asset):
         """For each joint that follows another, that one."""
         self._frame_cache: dict[tuple[str, ...], Index] = {}
         self._frame_cache_model: mujoco.MjModel | None = None
+        self._inertia_model: mujoco.MjModel | None = None
 
     @property
     def mask_ids(self) -> dict[str, int]:
@@ -211,6 +212,21 @@ class Articulation(Asset):
         jacobian = self.world.backend.jacobian(self.frame_id(name))
         return jacobian[..., self._columns["qvel"]].to(torch.float32, copy=True)
 
+    def get_dynamics(self) -> tuple[Tensor, Tensor]:
+        """The joints' mass matrix (B, J, J), and the efforts (B, J) that cancel gravity and Coriolis forces.
+
+        The efforts leave out the weight that gravity compensation carries. Both hold with the root still.
+        """
+        inertia, bias = self.world.backend.inertia_and_bias()
+        if (model := self.world.model) is not self._inertia_model:
+            self._inertia_model, dofs = model, self._joint_columns[:, 1]
+            rows, entries = np.repeat(np.arange(model.nv), model.M_rownnz), np.full((model.nv, model.nv), -1)
+            entries[rows, model.M_colind] = entries[model.M_colind, rows] = np.arange(model.nC)
+            with torch.inference_mode(False):
+                self._inertia_entries = as_tensor(entries[np.ix_(dofs, dofs)], self.device)
+        matrix = inertia[:, self._inertia_entries].float() * (self._inertia_entries >= 0)
+        return matrix, take(bias, self._columns["qvel"])
+
     def get_mass(self, links: Patterns | None = None) -> Tensor:
         """The masses (B, L) of the links that regular expressions match, or of all."""
         return self._masses(self.body_index(links)[0])
@@ -256,7 +272,7 @@ class Articulation(Asset):
 
     def release(self) -> None:
         super().release()
-        self._frame_cache_model = None
+        self._frame_cache_model = self._inertia_model = None
 
     def _loose_object(self, body: int) -> RigidObject:
         model = self._part.model

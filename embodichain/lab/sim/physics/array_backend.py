@@ -195,6 +195,10 @@ class ArrayBackend(ABC):
         )
         return columns.mT
 
+    def inertia_and_bias(self) -> tuple[Tensor, Tensor]:
+        self._derive_dynamics()
+        return self._array("M"), self._array("qfrc_bias") - self._array("qfrc_gravcomp")
+
     def record_loads(self, bodies: Tensor, loads: Tensor) -> None:
         arrays = {name: self._array(name) for name in ("cacc", "cfrc_int")}
         self._write_loads = Launcher(

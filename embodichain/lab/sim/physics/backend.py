@@ -104,6 +104,9 @@ class Backend(Protocol):
     def jacobian(self, frame: int) -> Tensor:
         """The matrix (B, 6, nv) that takes `qvel` to the velocity of one of the `frames`."""
 
+    def inertia_and_bias(self) -> tuple[Tensor, Tensor]:
+        """The present mass matrix (B, nC), sparse as MjData's `M`, and `qfrc_bias` less `qfrc_gravcomp`, (B, nv)."""
+
     def record_loads(self, bodies: Tensor, loads: Tensor) -> None:
         """From now on, have `step` write its last substep's `loads` (B, K, LOAD_WIDTH) on `bodies` (K,) int32."""
 

@@ -30,6 +30,7 @@ with needs_extra("mjx"):
 
 _KINEMATICS = ("xpos", "xquat", "subtree_com", "cvel", "cdof")
 _DYNAMICS = ("qacc", "qfrc_actuator", "actuator_force", "qfrc_smooth", "qfrc_constraint", "sensordata")
+_BIASES = ("qfrc_bias", "qfrc_gravcomp")
 _LOADS = ("cacc", "cfrc_int")
 _CONTACT = ("geom", "pos", "frame", "dist")
 
@@ -68,7 +69,7 @@ class MjxBackend(ArrayBackend):
         def zeros(*shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
             return torch.zeros(num_envs, *shape, dtype=dtype, device=device)
 
-        names = (*STATE_FIELDS, *_KINEMATICS, *_DYNAMICS, *_LOADS)
+        names = (*STATE_FIELDS, *_KINEMATICS, *_DYNAMICS, *_LOADS, *_BIASES, "M")
         self._arrays = {name: zeros(*np.shape(getattr(example, name))) for name in names}
         self._arrays |= {
             "geom": zeros(slots, 2, dtype=torch.int32),
@@ -223,7 +224,9 @@ def _with_moving_surfaces(m: Any, d: Any, velocities: Any) -> Any:
 
 
 def _dynamics(m: Any, d: Any, surfaces: Arrays, with_loads: bool) -> Arrays:
-    return _fields(_forward(m, d, surfaces, with_loads), _KINEMATICS + _DYNAMICS + _LOADS * with_loads)
+    d = _forward(m, d, surfaces, with_loads)
+    inertia = mjx.full_m(m, d)[np.repeat(np.arange(m.nv), m.M_rownnz), m.M_colind]
+    return _fields(d, _KINEMATICS + _DYNAMICS + _BIASES + _LOADS * with_loads) | {"M": inertia}
 
 
 def _step(m: Any, d: Any, surfaces: Arrays, with_loads: bool) -> Arrays:

@@ -164,6 +164,12 @@ class MujocoBackend:
         self._apply(callbacks.jacobian.address)
         return torch.from_numpy(jacobians)
 
+    def inertia_and_bias(self) -> tuple[Tensor, Tensor]:
+        inertias, biases = (np.empty((len(self._states), size)) for size in (self._model.nC, self._model.nv))
+        self._set(nC=self._model.nC, inertias=inertias.ctypes.data, biases=biases.ctypes.data)
+        self._apply(callbacks.inertia_and_bias.address)
+        return torch.from_numpy(inertias), torch.from_numpy(biases)
+
     def record_loads(self, bodies: Tensor, loads: Tensor) -> None:
         arrays = {
             "load_bodies": bodies.numpy(),

@@ -27,14 +27,14 @@ ROW = record_dtype(ContactRow)
 
 _SETTINGS = (
     "substeps stage capacity nbody nsite nv ngeom nactuator nsensordata jacobian_frame needs_full_forward "
-    "load_count deferred_count limited_count is_discrete"
+    "load_count deferred_count limited_count is_discrete nC"
 )
 _REPORTS = "any_unfinished"
 _ADDRESSES = (
     "geom_actor geom_body frame_body body_root rows bounds lost progress wanted_rows faults "
     "stages poses velocities applied_forces actuator_forces accelerations jacobians load_bodies loads old_qvel "
     "deferred_columns deferred_controls waits friction bouncy readings "
-    "limited_places speed_limits drive_loads uncut_controls gainprm biasprm"
+    "limited_places speed_limits drive_loads uncut_controls gainprm biasprm inertias biases"
 )
 JOB = np.dtype(
     [
@@ -455,3 +455,18 @@ def jacobian(m: Any, d: Any, env: int, argument: Any) -> None:
     point = data.xpos + 24 * frame if frame < job.nbody else data.site_xpos + 24 * (frame - job.nbody)
     linear = job.jacobians + env * 48 * job.nv
     mj_jac(m, d, _pointer(linear), _pointer(linear + 24 * job.nv), _pointer(point), body)
+
+
+@numba.cfunc(_CALLBACK, cache=True)
+def inertia_and_bias(m: Any, d: Any, env: int, argument: Any) -> None:
+    """Write the env's sparse mass matrix, and the bias forces that no gravity compensation cancels."""
+    data, job = carray(d, 1)[0], carray(argument, 1)[0]
+    mj_fwdKinematics(m, d)
+    mj_makeM(m, d)
+    mj_transmission(m, d)
+    mj_fwdVelocity(m, d)
+    for index in range(job.nC):
+        _of_env(job.inertias, env, (job.nC,), np.float64)[index] = _entry(data.M, index)[0]
+    for dof in range(job.nv):
+        bias = _entry(data.qfrc_bias, dof)[0] - _entry(data.qfrc_gravcomp, dof)[0]
+        _of_env(job.biases, env, (job.nv,), np.float64)[dof] = bias
