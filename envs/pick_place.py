@@ -1,0 +1,118 @@
+"""An arm puts an object, which differs between envs, into a bowl. `configs/pick_place.yaml` has the scene."""
+
+import torch
+from embodichain.configs import FOLDER
+from embodichain.envs.hands import (
+    ScriptedHand,
+    below,
+    grasped,
+    hand_pose,
+    hand_tilt,
+    nearness,
+    offset_to,
+    pinched,
+    proprioception,
+    shortest_turn,
+)
+from torch import Tensor
+
+from embodichain.lab.gym import (
+    EndEffectorDeltaActionCfg,
+    EventCfg,
+    HistoryCfg,
+    JointPositionActionCfg,
+    ObservationGroupCfg,
+    RewardCfg,
+    TaskCfg,
+    TaskEnv,
+    TermCfg,
+    terms,
+)
+from embodichain.lab.sim.cfg import RobotCfg
+from embodichain.lab.sim.sensors import CameraCfg, ContactSensorCfg
+from embodichain.utils.config_files import overlay
+from embodichain.utils.rotations import yaw_of
+
+
+def to_bowl(env: TaskEnv) -> Tensor:
+    """The way (B, 3) from the object's middle to where it would just clear the middle of the bowl's rim."""
+    offset = (terms.object_pose(env, "bowl") - terms.object_pose(env, "object"))[:, :3]
+    offset[:, 2] += (terms.object_size(env, "bowl") + terms.object_size(env, "object"))[:, 2] / 2
+    return offset
+
+
+def turn_to_grasp(env: TaskEnv) -> Tensor:
+    """The least turn (B,) about Z after which the fingers would close across the object's narrow side."""
+    length, width = terms.object_size(env, "object")[:, :2].unbind(1)
+    yaw = yaw_of(env.asset("object").live.pose[:, 3:]) + torch.pi / 2 * (width > length)
+    is_square = (length - width).abs() < 0.1 * length
+    return shortest_turn(yaw - yaw_of(hand_pose(env)[:, 3:]), torch.pi / (1 + is_square))
+
+
+def placed(env: TaskEnv) -> Tensor:
+    """The object reaches at least 1 cm down into the bowl, and no finger touches it."""
+    offset, width = to_bowl(env), terms.object_size(env, "bowl")[:, 0]
+    return (offset[:, :2].norm(dim=1) < 0.35 * width) & (offset[:, 2] > 0.01) & ~env.histories["fingers"].found.any(1)
+
+
+def progress(env: TaskEnv, reach: float, carry: float, clearance: float) -> Tensor:
+    """Up to 1 for reaching the object, 1 for grasping it, 1 for lifting it and 3 for carrying it; 10 once placed."""
+    offset = to_bowl(env)
+    offset[:, 2] += clearance
+    carried = 1 + nearness(offset[:, 2:], 0.05) + 3 * nearness(offset, carry)
+    return torch.where(placed(env), 10, nearness(offset_to(env, "object"), reach) + pinched(env) * carried)
+
+
+def scripted_action(env: TaskEnv) -> Tensor:
+    """A policy (B, 7) for the default actions, from the true state: pick the object up, carry it over, and let go."""
+    hand = ScriptedHand(env)
+    picking = hand.pick(offset_to(env, "object"), turn_to_grasp(env))
+
+    way, bowl_width = to_bowl(env), terms.object_size(env, "bowl")[:, 0]
+    is_over = way[:, :2].norm(dim=1) < bowl_width * torch.where(hand.was_closing, 0.12, 0.35)
+    way[:, :2] *= (1 - way[:, 2:] / 0.03).clamp(0, 1)  # First up, to clear the rim.
+    way[:, 2] += 0.02
+    carrying = hand.steer(way, 0, ~is_over)
+
+    leaving = hand.steer((offset_to(env, "object") + 0.1) * way.new_tensor([0, 0, 1]), 0, False)
+    return carrying.where(grasped(env)[:, None], leaving.where(is_over[:, None], picking))
+
+
+def pick_place() -> TaskCfg:
+    """The task with its default config."""
+    onboard = proprioception() | {"action": TermCfg(terms.latest_action)}
+    hidden = {
+        "to_object": TermCfg(offset_to, {"target": "object"}),
+        "turn_to_grasp": TermCfg(turn_to_grasp),
+        "size": TermCfg(terms.object_size, {"asset": "object"}),
+        "to_bowl": TermCfg(to_bowl),
+    }
+    task = TaskCfg(
+        instruction="Put the object into the bowl.",
+        robot=RobotCfg(uid="robot"),
+        sensor=[
+            CameraCfg(uid="wrist", enable_depth=False, enable_mask=False),
+            CameraCfg(uid="front", enable_depth=False, enable_mask=False),
+            ContactSensorCfg(uid="touch", rigid_uid_list=["object"]),
+            CameraCfg(uid="film", visualization_role="record"),
+        ],
+        observed_sensors=["wrist", "front"],
+        histories={"fingers": HistoryCfg(sensor="touch", asset="robot", against="object")},
+        actions={"arm": EndEffectorDeltaActionCfg(link="grasp"), "gripper": JointPositionActionCfg()},
+        observations={"policy": ObservationGroupCfg(onboard), "critic": ObservationGroupCfg(onboard | hidden)},
+        rewards={
+            "progress": RewardCfg(progress),
+            "tilt": RewardCfg(hand_tilt),
+            "action_rate": RewardCfg(terms.action_rate),
+        },
+        terminations={"dropped": TermCfg(below, {"asset": "object"})},
+        metrics={"success": TermCfg(placed), "grasped": TermCfg(grasped)},
+        events={
+            "shape": EventCfg(terms.randomize_shape, params={"asset": "object"}),
+            "bowl": EventCfg(terms.place_on_surface, params={"assets": "bowl", "surface": "table"}),
+            "object": EventCfg(
+                terms.place_on_surface, params={"assets": "object", "surface": "table", "avoid": "bowl"}
+            ),
+        },
+    )
+    return overlay(task, FOLDER / "pick_place.yaml")
