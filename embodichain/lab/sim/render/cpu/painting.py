@@ -40,7 +40,7 @@ from embodichain.lab.sim.render.shading.materials import (
 )
 from embodichain.lab.sim.render.shading.outputs import on_picture, packed_colour
 from embodichain.lab.sim.render.shading.shadows import unshadowed
-from embodichain.lab.sim.render.shading.textures import Atlas, Texture, bilinear, level_for, lookup_in, sample_level
+from embodichain.lab.sim.render.shading.textures import Atlas, Texture, bilinear, level_for, lookup_in
 from embodichain.lab.sim.render.views import Job
 
 wp.set_module_options({"enable_backward": False})
@@ -62,11 +62,26 @@ class _Fragment:
     strength: wp.vec4
     colour: Vectors
     texture_point: Vectors
-    lookup: Integers
-    footprint: float
+    footprints: wp.vec4
     level: int
     blend: float
+    coarser: int  # Its entry in `Lookups` for the next level, unless `blend` is 0.
     quad: int
+
+
+@wp.struct
+class Lookups:
+    """Four values for each quad of a batch, and then for each of those that blend in a second level of a texture."""
+
+    blending: wp.array[int]  # For each of the latter, which quad it is.
+    uppers: wp.array[int]  # These three are as `lookup_in` gives them.
+    lowers: wp.array[int]
+    places: wp.array[int]
+    above: wp.array[wp.uint64]  # Two texels each.
+    below: wp.array[wp.uint64]
+    reds: wp.array[float]
+    greens: wp.array[float]
+    blues: wp.array[float]
 
 
 @wp.struct
@@ -77,10 +92,11 @@ class Canvas:
     heads: wp.array[int]  # An entry is a quad's first pixel that shows the geom, or -1 at the end.
     links: wp.array[int]
     fragments: wp.array[_Fragment]
+    lookups: Lookups
 
 
 @wp.func
-def list_quads(band: Band, canvas: Canvas, geoms: int) -> None:
+def list_quads(band: Band, canvas: wp.ref[Canvas], geoms: int) -> None:
     """Fill the lists of the sky and of all the geoms."""
     heads, links, shown = unchecked(canvas.heads), unchecked(canvas.links), quads_from(band.hits.geoms, 0)
     for geom in range(geoms + 1):
@@ -99,7 +115,7 @@ def list_quads(band: Band, canvas: Canvas, geoms: int) -> None:
 
 
 @wp.func
-def list_quads_of(band: Band, canvas: Canvas, patch: Patch) -> None:
+def list_quads_of(band: Band, canvas: wp.ref[Canvas], patch: Patch) -> None:
     """Fill the list of one patch's geom."""
     links, shown, head = unchecked(canvas.links), quads_from(band.hits.geoms, 0), wp.int32(-1)
     for row in range(patch.top, patch.bottom):
@@ -112,7 +128,7 @@ def list_quads_of(band: Band, canvas: Canvas, patch: Patch) -> None:
 
 
 @wp.func
-def _next_batch(band: Band, canvas: Canvas, geom: int) -> int:
+def _next_batch(band: Band, canvas: wp.ref[Canvas], geom: int) -> int:
     """Take quads off a list, and fill their `quad` and `share`."""
     links, quads, shown = unchecked(canvas.links), unchecked(canvas.fragments), quads_from(band.hits.geoms, 0)
     count, entry = wp.int32(0), wp.int32(canvas.heads[geom + 1])
@@ -131,7 +147,7 @@ def _faces(band: Band, quad: int, share: wp.vec4) -> wp.vec4:
 
 
 @wp.func
-def _find_points(band: Band, placement: Placement, kind: int, canvas: Canvas, count: int) -> None:
+def _find_points(band: Band, placement: Placement, kind: int, canvas: wp.ref[Canvas], count: int) -> None:
     """Fill `point`, `to_eye` and `width`, and for a `kind` of primitive `normal`."""
     quads, rays, distances = unchecked(canvas.fragments), unchecked(band.rays), quads_from(band.hits.distances, 0)
     k = wp.int32(0)
@@ -149,7 +165,7 @@ def _find_points(band: Band, placement: Placement, kind: int, canvas: Canvas, co
 
 @stage
 def _cast_shadows(
-    model: wp.ref[RenderModel], view: wp.ref[View], geom: int, light: Light, canvas: Canvas, count: int
+    model: wp.ref[RenderModel], view: wp.ref[View], geom: int, light: Light, canvas: wp.ref[Canvas], count: int
 ) -> None:
     quads, placement = unchecked(canvas.fragments), view.placements[geom]
     for k in range(count):
@@ -160,7 +176,7 @@ def _cast_shadows(
 
 
 @wp.func
-def _add_light(light: Light, shininess: float, is_parallel: bool, shines: bool, canvas: Canvas, count: int) -> None:
+def _add_light(light: Light, shininess: float, is_parallel: bool, shines: bool, canvas: wp.ref[Canvas], count: int) -> None:
     quads, k = unchecked(canvas.fragments), wp.int32(0)
     while k < count:
         to_light, strengths = spread(-light.direction), wp.vec4(1.0)
@@ -181,7 +197,7 @@ def _light_up(
     geom: int,
     material: Material,
     shadows: bool,
-    canvas: Canvas,
+    canvas: wp.ref[Canvas],
     count: int,
 ) -> None:
     """Fill `colour`, which may exceed 1."""
@@ -240,7 +256,7 @@ def _map(
     placement: Placement,
     material: Material,
     mapping: int,
-    canvas: Canvas,
+    canvas: wp.ref[Canvas],
     count: int,
 ) -> None:
     """Fill `texture_point` and `footprint`."""
@@ -259,31 +275,78 @@ def _map(
             own.normal,
         )
         quads[k].texture_point = points
-        quads[k].footprint = largest(footprints(wp.cw_mul(own.width, density), own.normal, own.to_eye))
-        k += 1
-
-
-@stage
-def _apply_texture(atlas: wp.ref[Atlas], texture: Texture, pixel: float, canvas: Canvas, count: int) -> None:
-    """Multiply `colour`, cut off at 1, by the texture. `pixel` is a pixel's width at a depth of 1."""
-    quads, levels, k = unchecked(canvas.fragments), unchecked(atlas.levels), wp.int32(0)
-    while k < count:
-        level, blend = level_for(texture, quads[k].footprint * pixel)
-        quads[k].level = level
-        quads[k].blend = blend
-        quads[k].lookup = lookup_in(levels[level], quads[k].texture_point)
-        k += 1
-    k = wp.int32(0)
-    while k < count:
-        texels = bilinear(atlas, levels[quads[k].level].stride, quads[k].lookup)
-        if quads[k].blend > 0.0:
-            texels += (sample_level(atlas, quads[k].level + 1, quads[k].texture_point) - texels) * quads[k].blend
-        quads[k].colour = wp.cw_mul(saturated(quads[k].colour), texels)
+        quads[k].footprints = footprints(wp.cw_mul(own.width, density), own.normal, own.to_eye)
         k += 1
 
 
 @wp.func
-def _store(canvas: Canvas, count: int, alpha: float) -> None:
+def _note(lookups: wp.ref[Lookups], entry: int, lookup: Integers) -> None:
+    uppers, lowers, places = unchecked(lookups.uppers), unchecked(lookups.lowers), unchecked(lookups.places)
+    for lane in range(LANES):
+        uppers[entry * LANES + lane] = lookup[0, lane]
+    for lane in range(LANES):
+        lowers[entry * LANES + lane] = lookup[1, lane]
+    for lane in range(LANES):
+        places[entry * LANES + lane] = lookup[2, lane]
+
+
+@wp.func
+def _two_texels(texels: wp.uint64, first: int) -> wp.uint64:
+    return wp.array(ptr=texels + wp.uint64(first) * wp.uint64(4), shape=(0,), dtype=wp.uint64)[0]
+
+
+@wp.func
+def _look_up(texels: wp.uint64, lookups: wp.ref[Lookups], count: int) -> None:
+    """Fill the first `count` colours. The loads have a loop of their own, so that the other is vectorized."""
+    uppers, lowers, places = unchecked(lookups.uppers), unchecked(lookups.lowers), unchecked(lookups.places)
+    above, below, k = unchecked(lookups.above), unchecked(lookups.below), wp.int32(0)
+    while k < count:
+        above[k] = _two_texels(texels, uppers[k])
+        below[k] = _two_texels(texels, lowers[k])
+        k += 1
+    ab = wp.array(ptr=lookups.above.ptr, shape=(0,), dtype=wp.uint32)
+    cd = wp.array(ptr=lookups.below.ptr, shape=(0,), dtype=wp.uint32)
+    reds, greens, blues, k = unchecked(lookups.reds), unchecked(lookups.greens), unchecked(lookups.blues), wp.int32(0)
+    while k < count:
+        colour = bilinear(ab[2 * k], ab[2 * k + 1], cd[2 * k], cd[2 * k + 1], places[k])
+        reds[k] = colour[0]
+        greens[k] = colour[1]
+        blues[k] = colour[2]
+        k += 1
+
+
+@stage
+def _apply_texture(atlas: wp.ref[Atlas], texture: Texture, pixel: float, canvas: wp.ref[Canvas], count: int) -> None:
+    """Multiply `colour`, cut off at 1, by the texture. `pixel` is a pixel's width at a depth of 1."""
+    quads, levels, blending = unchecked(canvas.fragments), unchecked(atlas.levels), unchecked(canvas.lookups.blending)
+    k, entries = wp.int32(0), wp.int32(count)
+    while k < count:
+        level, blend = level_for(texture, largest(quads[k].footprints) * pixel)
+        quads[k].level = level
+        quads[k].blend = blend
+        quads[k].coarser = entries
+        blending[entries] = k
+        entries += int(blend > 0.0)
+        k += 1
+    k = wp.int32(0)
+    while k < count:
+        _note(canvas.lookups, k, lookup_in(levels[quads[k].level], quads[k].texture_point))
+        k += 1
+    while k < entries:
+        _note(canvas.lookups, k, lookup_in(levels[quads[blending[k]].level + 1], quads[blending[k]].texture_point))
+        k += 1
+    _look_up(atlas.texels.ptr, canvas.lookups, entries * LANES)
+    reds, greens = quads_from(canvas.lookups.reds, 0), quads_from(canvas.lookups.greens, 0)
+    blues, k = quads_from(canvas.lookups.blues, 0), wp.int32(0)
+    while k < count:
+        other, fine = quads[k].coarser, wp.matrix_from_rows(reds[k], greens[k], blues[k])
+        coarse = wp.matrix_from_rows(reds[other], greens[other], blues[other])
+        quads[k].colour = wp.cw_mul(saturated(quads[k].colour), fine + (coarse - fine) * quads[k].blend)
+        k += 1
+
+
+@wp.func
+def _store(canvas: wp.ref[Canvas], count: int, alpha: float) -> None:
     """Lay `colour` over the canvas."""
     quads, k = unchecked(canvas.fragments), wp.int32(0)
     pixels = wp.array(ptr=canvas.colours.ptr, shape=(0,), dtype=wp.vec4)
@@ -305,7 +368,7 @@ def _store(canvas: Canvas, count: int, alpha: float) -> None:
 
 @stage
 def paint_geom(
-    model: wp.ref[RenderModel], job: wp.ref[Job], view: wp.ref[View], band: Band, env: int, geom: int, canvas: Canvas
+    model: wp.ref[RenderModel], job: wp.ref[Job], view: wp.ref[View], band: Band, env: int, geom: int, canvas: wp.ref[Canvas]
 ) -> None:
     """Paint the quads of a geom's list."""
     quads, material = unchecked(canvas.fragments), material_in(model, job, env, geom)
@@ -345,7 +408,7 @@ def paint_geom(
 
 @stage
 def paint_sky(
-    model: wp.ref[RenderModel], job: wp.ref[Job], band: Band, env: int, to_arena: wp.mat33, canvas: Canvas
+    model: wp.ref[RenderModel], job: wp.ref[Job], band: Band, env: int, to_arena: wp.mat33, canvas: wp.ref[Canvas]
 ) -> None:
     """Paint the quads that show no geom. Where the lens brings no ray, they are black."""
     quads, rays, to_box, picture = (
@@ -361,7 +424,7 @@ def paint_sky(
             points, density = on_cube(directions_in(to_box, own))
             lit = if_less(wp.vec4(), own[2], wp.vec4(float(picture + model.sky > 0)), wp.vec4())
             quads[k].texture_point = points
-            quads[k].footprint = largest(density)
+            quads[k].footprints = density
             quads[k].colour = wp.matrix_from_rows(lit, lit, lit)
             k += 1
         if picture > 0:
@@ -369,7 +432,7 @@ def paint_sky(
                 row, quad = quads[index].quad // band.quads, quads[index].quad % band.quads
                 columns = wp.vec4(float(quad * LANES)) + lane_numbers()
                 quads[index].texture_point = on_picture(job, float(band.first_row + row), columns)
-                quads[index].footprint = 1.0
+                quads[index].footprints = wp.vec4(1.0)
             pixel = 1.0 / float(wp.max(job.width, job.height))
             _apply_texture(job.texture_pool, job.texture_pool.textures[picture], pixel, canvas, count)
         elif model.sky > 0:

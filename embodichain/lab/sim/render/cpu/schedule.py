@@ -10,7 +10,7 @@ from torch import Tensor
 
 from embodichain.lab.sim.render.arrays import with_room
 from embodichain.lab.sim.render.cpu.bands import Band, RayCache, band_of, ray_of
-from embodichain.lab.sim.render.cpu.painting import BATCH, Canvas, list_quads, list_quads_of, paint_geom, paint_sky
+from embodichain.lab.sim.render.cpu.painting import BATCH, Canvas, Lookups, list_quads, list_quads_of, paint_geom, paint_sky
 from embodichain.lab.sim.render.cpu.raster import Spans
 from embodichain.lab.sim.render.cpu.streams import Hits, new_stream
 from embodichain.lab.sim.render.cpu.visibility import Search, clear_hits, find_hits
@@ -39,16 +39,17 @@ def _write_geometry(
     model: wp.ref[RenderModel], job: wp.ref[Job], view: wp.ref[View], band: Band, env: int, to_arena: wp.mat33
 ) -> None:
     distances, geoms, mask_ids = unchecked(band.hits.distances), unchecked(band.hits.geoms), unchecked(model.mask_ids)
+    width = wp.int32(job.width)  # A copy, which the stores below cannot change as far as the compiler knows.
     for row in range(band.rows):
         at, first = band.first_row + row, row * band.quads * LANES
         if job.depth.shape[0] > 0:
             depths, column = unchecked(job.depth[env, at]), wp.int32(0)
-            while column < job.width:
+            while column < width:
                 depths[column] = distances[first + column] * wp.min(geoms[first + column] + 1.0, 1.0)
                 column += 1
         if job.mask.shape[0] > 0:
             masks, column = unchecked(job.mask[env, at]), wp.int32(0)
-            while column < job.width:
+            while column < width:
                 masks[column] = mask_ids[int(geoms[first + column]) + 1]
                 column += 1
         for pixel in range(first, first + wp.where(wants_surface(job), job.width, 0)):
@@ -59,11 +60,11 @@ def _write_geometry(
 
 @stage
 def _write_colours(
-    job: wp.ref[Job], band: Band, env: int, sample: int, canvas: Canvas, sums: wp.array[wp.uint64]
+    job: wp.ref[Job], band: Band, env: int, sample: int, canvas: wp.ref[Canvas], sums: wp.array[wp.uint64]
 ) -> None:
     """`sums` has the samples so far, with 16 bits for each channel."""
     colours, totals, samples = unchecked(canvas.colours), unchecked(sums), sample_count(job)
-    pixel = wp.int32(0)
+    pixel, width = wp.int32(0), wp.int32(job.width)
     while pixel < wp.where(samples > 1, band.rows * band.quads * LANES, 0):
         total = wp.uint64(colours[pixel] & 0xFF00FF) | wp.uint64(colours[pixel] & 0xFF00) << wp.uint64(24)
         total += wp.where(sample > 0, totals[pixel], wp.uint64(0))
@@ -75,7 +76,7 @@ def _write_colours(
         pixel += 1
     for row in range(wp.where(sample == samples - 1, band.rows, 0)):
         line, first, column = unchecked(job.color[env, band.first_row + row]), row * band.quads * LANES, wp.int32(0)
-        while column < job.width:
+        while column < width:
             line[column] = colours[first + column] | OPAQUE
             column += 1
 
@@ -151,6 +152,8 @@ class BandSchedule:
         device, pixels = self._device, (rows * quads + 1) * LANES  # A span's last quad may reach past the end.
         search = with_room(Search, device, pixels, geoms=self._geoms, boxes=STACK_SIZE)
         search.spans, search.stream = with_room(Spans, device, rows, filled=rows * LANES + 1), new_stream(device)
+        canvas = with_room(Canvas, device, pixels, heads=self._geoms, fragments=BATCH)
+        canvas.lookups = with_room(Lookups, device, 2 * BATCH * LANES)
         shapes = {"rays": (rows * quads, 3, LANES), "column_slopes": (quads * LANES, 2), "row_slopes": (rows, 2)}
         cache = {
             name: torch.zeros(samples, *x, dtype=torch.float32) for name, x in (shapes | {"made_for": (4,)}).items()
@@ -159,7 +162,7 @@ class BandSchedule:
             "cache": struct_of(RayCache, **cache),
             "hits": with_room(Hits, device, pixels),
             "search": search,
-            "canvas": with_room(Canvas, device, pixels, heads=self._geoms, fragments=BATCH),
+            "canvas": canvas,
             "sums": wp.zeros(pixels if samples > 1 else 1, dtype=wp.uint64, device="cpu"),
         }
 

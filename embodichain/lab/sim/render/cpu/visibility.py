@@ -12,7 +12,7 @@ from embodichain.lab.sim.render.cpu.raster import Spans, box_faces, draw_leaf
 from embodichain.lab.sim.render.cpu.streams import WAVE, Stream, add_ray, trace
 from embodichain.lab.sim.render.geometry.bvh import Leaf
 from embodichain.lab.sim.render.geometry.meshes import Meshes
-from embodichain.lab.sim.render.geometry.shapes import BOX, CAPSULE, PLANE
+from embodichain.lab.sim.render.geometry.shapes import BOX, CAPSULE, CYLINDER, ELLIPSOID, PLANE
 from embodichain.lab.sim.render.geometry.skins import box_around
 from embodichain.lab.sim.render.intersect.primitives import box_span, primitive_distances
 from embodichain.lab.sim.render.lanes import (
@@ -75,7 +75,7 @@ def _is_hidden(band: Band, patch: Patch) -> bool:
     return True
 
 
-@wp.func
+@wp.func(inline=True)
 def _draw_primitive(band: Band, placement: Placement, kind: int, patch: Patch) -> None:
     distances, geoms, rays = quads_from(band.hits.distances, 0), quads_from(band.hits.geoms, 0), unchecked(band.rays)
     origins, row = spread(placement.origin), wp.int32(patch.top)
@@ -218,12 +218,16 @@ def find_hits(
             waiting = _draw_triangles(meshes, band, placement, patch, search, waiting)
         elif _is_hidden(band, patch):
             continue
-        elif placement.kind == PLANE:  # Named as constants, the commonest kinds get loops of their own.
+        elif placement.kind == PLANE:  # Named as constants, the kinds get loops of their own.
             _draw_primitive(band, placement, PLANE, patch)
         elif placement.kind == CAPSULE:
             _draw_primitive(band, placement, CAPSULE, patch)
+        elif placement.kind == BOX:
+            _draw_primitive(band, placement, BOX, patch)
+        elif placement.kind == CYLINDER:
+            _draw_primitive(band, placement, CYLINDER, patch)
         else:
-            _draw_primitive(band, placement, placement.kind, patch)
+            _draw_primitive(band, placement, ELLIPSOID, patch)
     if waiting > 0:
         trace(meshes, search.stream, waiting, band.near, band.hits)
     return count

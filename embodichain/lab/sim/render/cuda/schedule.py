@@ -152,11 +152,11 @@ def _sky_colour(model: wp.ref[RenderModel], job: wp.ref[Job], env: int, ray: wp.
     picture = background_in(job, env)
     if picture > 0:
         points, pixel = on_picture(job, float(row), wp.vec4(float(column))), 1.0 / float(wp.max(job.width, job.height))
-        return lane_of(sample(job.texture_pool, job.texture_pool.textures[picture], points, pixel), 0)
+        return sample(job.texture_pool, job.texture_pool.textures[picture], points, pixel)
     if model.sky == 0:
         return wp.vec3()
     points, density = on_cube(spread(to_sky_box(_to_arena(job, env)) * ray))
-    return lane_of(sample(model.atlas, model.atlas.textures[model.sky], points, density[0] * _pixel_width(job, env)), 0)
+    return sample(model.atlas, model.atlas.textures[model.sky], points, density[0] * _pixel_width(job, env))
 
 
 @wp.func
@@ -193,7 +193,7 @@ def _geom_colour(
     )
     widths = density * (_pixel_width(job, env) * hit.depth / wp.length(ray))
     atlas, footprint = atlas_of(model, job, material), footprints(widths, spread(normal), spread(eye))[0]
-    return wp.cw_mul(colour, lane_of(sample(atlas, atlas.textures[material.texture], on_texture, footprint), 0))
+    return wp.cw_mul(colour, sample(atlas, atlas.textures[material.texture], on_texture, footprint))
 
 
 @wp.kernel(cuda_max_registers=120)

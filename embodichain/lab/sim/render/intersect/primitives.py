@@ -56,7 +56,7 @@ def _flat(vectors: Vectors) -> Vectors:
     return wp.matrix_from_rows(vectors[0], vectors[1], wp.vec4())
 
 
-@wp.func
+@wp.func(inline=True)
 def primitive_distances(kind: int, size: wp.vec3, origins: Vectors, directions: Vectors) -> wp.vec4:
     """The t at which each ray enters a primitive, or MISS. It is negative if that lies behind the origin."""
     if kind == PLANE:

@@ -106,52 +106,46 @@ def level_for(texture: Texture, footprint: float) -> tuple[int, float]:
 
 @wp.func
 def lookup_in(level: Level, points: Vectors) -> Integers:
-    """For four (u, v, face), with u and v from 0 to 1: the texel above and left of each, and the 256ths past it."""
+    """For four (u, v, face), with u and v from 0 to 1: the texels above left and below left of each, and its place
+    between them, as 256ths across in one byte and down in the next.
+    """
     xs = points[0] * level.size[0] + wp.vec4(128.0)
     ys = points[1] * level.size[1] + points[2] * level.size[2] + wp.vec4(128.0)
     lookup = Integers()
     for lane in range(LANES):
         x, y = int(xs[lane]), int(ys[lane])
         lookup[0, lane] = level.first + (y >> 8) * level.stride + (x >> 8)
-        lookup[1, lane] = x & 255
-        lookup[2, lane] = y & 255
+        lookup[1, lane] = lookup[0, lane] + level.stride
+        lookup[2, lane] = x & 255 | (y & 255) << 8
     return lookup
 
 
 @wp.func
-def bilinear(atlas: wp.ref[Atlas], stride: int, lookup: Integers) -> Vectors:
-    """The colours at a lookup's points. Red and blue are weighed together, in the halves of one integer."""
-    upper = unchecked(atlas.texels)
-    right = wp.array(ptr=upper.ptr + wp.uint64(4), shape=(0,), dtype=wp.uint32)
-    lower = wp.array(ptr=upper.ptr + wp.uint64(4 * stride), shape=(0,), dtype=wp.uint32)
-    last = wp.array(ptr=lower.ptr + wp.uint64(4), shape=(0,), dtype=wp.uint32)
-    outer, middle, colours = wp.uint32(0xFF00FF), wp.uint32(0xFF00), Vectors()
-    for lane in range(LANES):
-        at = lookup[0, lane]
-        across, down = wp.uint32(lookup[1, lane]), wp.uint32(lookup[2, lane])
-        a, b, c, d = wp.uint32(upper[at]), wp.uint32(right[at]), wp.uint32(lower[at]), wp.uint32(last[at])
-        of_d = (across * down) >> wp.uint32(8)
-        of_b, of_c = across - of_d, down - of_d
-        of_a = wp.uint32(256) - across - of_c
-        both = (a & outer) * of_a + (b & outer) * of_b + (c & outer) * of_c + (d & outer) * of_d
-        green = (a & middle) * of_a + (b & middle) * of_b + (c & middle) * of_c + (d & middle) * of_d
-        colours[0, lane] = float(int(both & wp.uint32(0xFFFF))) * wp.static(1 / 255 / 256)
-        colours[1, lane] = float(int(green)) * wp.static(1 / 255 / 65536)
-        colours[2, lane] = float(int(both >> wp.uint32(16))) * wp.static(1 / 255 / 256)
-    return colours
+def bilinear(a: wp.uint32, b: wp.uint32, c: wp.uint32, d: wp.uint32, place: int) -> wp.vec3:
+    """The colour among two texels and the two below them. Red and blue are weighed in the halves of one integer."""
+    across, down = wp.uint32(place & 255), wp.uint32(place >> 8)
+    outer, middle = wp.uint32(0xFF00FF), wp.uint32(0xFF00)
+    of_d = (across * down) >> wp.uint32(8)
+    of_b, of_c = across - of_d, down - of_d
+    of_a = wp.uint32(256) - across - of_c
+    both = (a & outer) * of_a + (b & outer) * of_b + (c & outer) * of_c + (d & outer) * of_d
+    green = (a & middle) * of_a + (b & middle) * of_b + (c & middle) * of_c + (d & middle) * of_d
+    red, blue = float(int(both & wp.uint32(0xFFFF))), float(int(both >> wp.uint32(16)))
+    return wp.vec3(red, float(int(green >> wp.uint32(8))), blue) * wp.static(1 / 255 / 256)
 
 
 @wp.func
-def sample_level(atlas: wp.ref[Atlas], level: int, points: Vectors) -> Vectors:
-    own = unchecked(atlas.levels)[level]
-    return bilinear(atlas, own.stride, lookup_in(own, points))
+def _sample_level(atlas: wp.ref[Atlas], level: int, points: Vectors) -> wp.vec3:
+    texels, lookup = unchecked(atlas.texels), lookup_in(atlas.levels[level], points)
+    upper, lower = lookup[0, 0], lookup[1, 0]
+    return bilinear(texels[upper], texels[upper + 1], texels[lower], texels[lower + 1], lookup[2, 0])
 
 
 @wp.func
-def sample(atlas: wp.ref[Atlas], texture: Texture, points: Vectors, footprint: float) -> Vectors:
-    """The texture's mean within `footprint` of four points."""
+def sample(atlas: wp.ref[Atlas], texture: Texture, points: Vectors, footprint: float) -> wp.vec3:
+    """The texture's mean within `footprint` of the first of four points."""
     level, blend = level_for(texture, footprint)
-    colours = sample_level(atlas, level, points)
+    colour = _sample_level(atlas, level, points)
     if blend > 0.0:
-        colours += (sample_level(atlas, level + 1, points) - colours) * blend
-    return colours
+        colour += (_sample_level(atlas, level + 1, points) - colour) * blend
+    return colour
