@@ -1,6 +1,7 @@
 """Timing cameras beside MuJoCo Warp's renderer, on the same model, poses and views."""
 
 import functools
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -23,6 +24,8 @@ from embodichain.utils.graphs import on_torch_stream
 
 _PEER_PIXELS = 16 * 64 * 64  # On the CPU its speed does not depend on the batch, and it is slow.
 DEPTH_ALONE: dict[str, Any] = {"enable_color": False, "enable_mask": False}
+
+Timer = Callable[[Callable[[], object]], float]
 
 
 @dataclass
@@ -69,21 +72,21 @@ def side_by_side(contenders: list[Round], seconds: float) -> tuple[list[float], 
     return take_turns(contenders, seconds)
 
 
-def reader(sensor: Any) -> Round:
+def reader(sensor: Any, timer: Timer = timed) -> Round:
     """A round that reads a sensor in every env, with the kinematics and the copy that this takes."""
     subject = sensor.sim.get_articulation("subject")
 
     def run() -> float:
         subject.set_qpos(subject.get_qpos())  # So that everything is computed again.
-        return sensor.num_instances / timed(sensor.get_data)
+        return sensor.num_instances / timer(sensor.get_data)
 
     return run
 
 
-def warp_renderer(camera: Any) -> Round:
+def warp_renderer(camera: Any, timer: Timer = timed, least_envs: int = 1) -> Round:
     """A round in which MuJoCo Warp draws what a camera does. It raises if the two do not see the same."""
     sim, cfg, size = camera.sim, camera.cfg, (camera.cfg.width, camera.cfg.height)
-    few = min(sim.num_envs, max(_PEER_PIXELS // (cfg.width * cfg.height), 1))
+    few = min(sim.num_envs, max(_PEER_PIXELS // (cfg.width * cfg.height), least_envs))
     worlds = few if sim.device.type == "cpu" else sim.num_envs
     is_stereo = isinstance(cfg, StereoCameraCfg)
     poses = camera.get_left_right_arena_pose() if is_stereo else [camera.get_arena_pose(to_matrix=True)]
@@ -95,7 +98,7 @@ def warp_renderer(camera: Any) -> Round:
     spec.option.noslip_iterations = 0  # It would be refused, and nothing is stepped.
     model = spec.compile()
     model.vis.map.znear = cfg.near / model.stat.extent
-    with on_torch_stream(sim.device):
+    with on_torch_stream(sim.device), warnings.catch_warnings(action="ignore"):  # They are about physics.
         peer_model, data = mujoco_warp.put_model(model), mujoco_warp.make_data(model, nworld=worlds)
         for name in ("qpos", "mocap_pos", "mocap_quat") if model.nmocap else ("qpos",):
             own = wp.to_torch(getattr(data, name))
@@ -116,7 +119,7 @@ def warp_renderer(camera: Any) -> Round:
     render()
     ours = camera.get_data()["depth"][:worlds].flatten(1).numpy(force=True)
     check_same(ours, context.depth_data.numpy()[:, : ours.shape[1]], "MuJoCo Warp")
-    return lambda: worlds / timed(render)
+    return lambda: worlds / timer(render)
 
 
 def check_same(ours: np.ndarray, theirs: np.ndarray, peer: str) -> None:

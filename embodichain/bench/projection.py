@@ -8,7 +8,7 @@ from unittest.mock import patch
 
 import numpy as np
 
-from embodichain.bench.steps import replayer, running, stepper, timed
+from embodichain.bench.steps import cpu_timed, replayer, running, stepper, timed
 from embodichain.lab.gym import TaskCfg
 from embodichain.lab.sim.physics.kernel_threads import KernelThreads
 from embodichain.lab.sim.physics.mujoco_native import NativeBatch
@@ -40,7 +40,7 @@ def projected_share(cfg: TaskCfg, num_envs: int, seconds: float, cores: int) -> 
             run()
         serial = clock.serial + clock.sections * waking
         serials.append(serial / _STEPS_PER_ROUND)
-        shares.append((replay(_cpu_seconds) / cores + _STEPS_PER_ROUND * waking) / (clock.shared / cores + serial))
+        shares.append((replay(cpu_timed) / cores + _STEPS_PER_ROUND * waking) / (clock.shared / cores + serial))
     envs.close()
     return statistics.median(serials), statistics.median(shares)
 
@@ -62,17 +62,11 @@ class _SectionClock:
 
         def section(*arguments: Any, **options: Any) -> None:
             started = time.thread_time()
-            self.shared += _cpu_seconds(lambda: method(*arguments, **options))
+            self.shared += cpu_timed(lambda: method(*arguments, **options))
             self.serial -= time.thread_time() - started
             self.sections += 1
 
         return patch.object(owner, name, section)
-
-
-def _cpu_seconds(function: Callable[[], object]) -> float:
-    started = time.process_time()
-    function()
-    return time.process_time() - started
 
 
 def _seconds_to_wake(threads: int) -> float:

@@ -1,4 +1,7 @@
-"""Timing other people's scenes through their own cameras, on one thread, beside MuJoCo Warp and beside Embree."""
+"""Timing other people's scenes through their own cameras, on one thread, beside MuJoCo Warp and beside Embree.
+
+The times are CPU seconds, and the two sides take turns, so the ratios hold on a busy machine.
+"""
 
 import importlib.util
 from collections import defaultdict
@@ -14,14 +17,14 @@ from rich.table import Table
 from embodichain.bench.cameras import DEPTH_ALONE, check_same, reader, side_by_side, warp_renderer
 from embodichain.bench.report import INSTALL, console
 from embodichain.bench.scenes import HELD_OUT, TUNED_ON, PublicScene
-from embodichain.bench.steps import Round, median_ratio, timed
+from embodichain.bench.steps import Round, cpu_timed, median_ratio
 from embodichain.lab.sim import SimulationManager, SimulationManagerCfg
 from embodichain.lab.sim.render.geometry import visible_geoms
 from embodichain.lab.sim.sensors import CameraCfg, LidarCfg, OffsetCfg
 
 SIZES = 64, 128, 224
-_ENVS = 128
-_EMBREE_ENVS = 2  # It has no instances through Open3D, so each env needs a hierarchy of its own.
+_ENVS = 64
+_PEER_ENVS = 4  # At least. A peer's speed does not depend on the batch, and Embree needs a hierarchy for each env.
 
 Timing = tuple[str, str, tuple[list[float], ...]]
 """A camera's name, the job, and each round's frames/s: ours, then the peer's."""
@@ -34,7 +37,7 @@ class Embree:
         import open3d
 
         model, data, self._tensor = sim.mj_model, mujoco.MjData(sim.mj_model), open3d.core.Tensor
-        self._scenes = [open3d.t.geometry.RaycastingScene(nthreads=1) for _ in range(_EMBREE_ENVS)]
+        self._scenes = [open3d.t.geometry.RaycastingScene(nthreads=1) for _ in range(_PEER_ENVS)]
         for env, scene in enumerate(self._scenes):
             for name in ("qpos", "mocap_pos", "mocap_quat"):
                 getattr(data, name).flat = sim.world.backend.state(name)[env].numpy()
@@ -48,16 +51,16 @@ class Embree:
 
     def caster(self, sensor: Any, directions: np.ndarray, near: float, key: str) -> Round:
         """A round that casts the rays (N, 3) of a sensor's frame. It raises unless they find the sensor's `key`."""
-        poses = sensor.get_arena_pose(to_matrix=True)[:_EMBREE_ENVS].numpy()
+        poses = sensor.get_arena_pose(to_matrix=True)[:_PEER_ENVS].numpy()
         aims = directions @ poses[:, :3, :3].mT
         rays = [self._tensor(x) for x in np.dstack([poses[:, None, :3, 3] + near * aims, aims]).astype(np.float32)]
 
         def cast() -> list[Any]:
             return [scene.cast_rays(own, nthreads=1)["t_hit"] for scene, own in zip(self._scenes, rays, strict=True)]
 
-        ours = sensor.get_data()[key][:_EMBREE_ENVS].flatten(1).numpy()
+        ours = sensor.get_data()[key][:_PEER_ENVS].flatten(1).numpy()
         check_same(ours, np.stack([hits.numpy() for hits in cast()]) + near, "Embree")
-        return lambda: _EMBREE_ENVS / timed(cast)
+        return lambda: _PEER_ENVS / cpu_timed(cast)
 
 
 def against_warp(scene: PublicScene, seconds: float) -> Iterator[Timing]:
@@ -65,7 +68,7 @@ def against_warp(scene: PublicScene, seconds: float) -> Iterator[Timing]:
     with scene.load(SimulationManagerCfg(num_envs=_ENVS, num_threads=1)) as sim:
         for name, size in product(scene.cameras, SIZES):
             camera = sim.add_sensor(CameraCfg(from_file=f"subject/{name}", width=size, height=size))
-            yield name, f"colour {size}", side_by_side([reader(camera), warp_renderer(camera)], seconds)
+            yield name, f"colour {size}", _compared(camera, warp_renderer(camera, cpu_timed, _PEER_ENVS), seconds)
 
 
 def against_embree(scene: PublicScene, seconds: float) -> Iterator[Timing]:
@@ -75,10 +78,16 @@ def against_embree(scene: PublicScene, seconds: float) -> Iterator[Timing]:
         for name, size in product(scene.cameras, SIZES):
             camera = sim.add_sensor(CameraCfg(from_file=f"subject/{name}", width=size, height=size, **DEPTH_ALONE))
             peer = embree.caster(camera, _pixel_rays(camera.cfg), camera.cfg.near, "depth")
-            yield name, f"depth {size}", side_by_side([reader(camera), peer], seconds)
+            yield name, f"depth {size}", _compared(camera, peer, seconds)
         lidar = sim.add_sensor(_lidar_in(sim))
         peer = embree.caster(lidar, lidar.cfg.rays()[1], 0.0, "distance")
-        yield scene.cameras[0], "lidar", side_by_side([reader(lidar), peer], seconds)
+        yield scene.cameras[0], "lidar", _compared(lidar, peer, seconds)
+
+
+def _compared(sensor: Any, peer: Round, seconds: float) -> tuple[list[float], ...]:
+    rates = side_by_side([reader(sensor, cpu_timed), peer], seconds)
+    sensor.destroy()
+    return rates
 
 
 def _pixel_rays(cfg: CameraCfg) -> np.ndarray:
@@ -88,7 +97,7 @@ def _pixel_rays(cfg: CameraCfg) -> np.ndarray:
 
 def _lidar_in(sim: SimulationManager) -> LidarCfg:
     """32 x 360 beams, from beside and above the bodies, close enough that they fill much of the scan."""
-    places = sim.world.frames()[0][:_EMBREE_ENVS, 1 : sim.mj_model.nbody, :3].flatten(0, 1)
+    places = sim.world.frames()[0][:_PEER_ENVS, 1 : sim.mj_model.nbody, :3].flatten(0, 1)
     middle, spread = places.median(0).values, float(places.std(0).norm())
     position = middle + spread * middle.new_tensor([0.3, -0.6, 0.4])
     return LidarCfg(channels=32, vertical_fov=(-60, 15), offset=OffsetCfg(pos=tuple(position.tolist())))
@@ -109,7 +118,7 @@ def report_public_views(seconds: float, scenes: tuple[PublicScene, ...] = TUNED_
             for camera, job, (ours, peer) in chain(*(against(scene, seconds) for against in peers)):
                 view = f"{scene.name}, {camera}" + "*" * (scene in HELD_OUT)
                 ratios[job][view], rates[job, view] = median_ratio(ours, peer), median(ours)
-    console.print("One thread each. Ratios are of frames/s. A * marks a scene that the renderer was not tuned on.")
+    console.print("One thread each, by CPU time. A * marks a scene that the renderer was not tuned on.")
     tables = {"colour, depth and mask, against MuJoCo Warp": [f"colour {size}" for size in SIZES]}
     if "lidar" in ratios:
         tables["depth of the meshes, against Embree"] = [*(f"depth {size}" for size in SIZES), "lidar"]

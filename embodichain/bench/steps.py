@@ -199,6 +199,13 @@ def timed(function: Callable[..., object], *arguments: object) -> float:
     return time.perf_counter() - started
 
 
+def cpu_timed(function: Callable[..., object], *arguments: object) -> float:
+    """The CPU seconds of all threads during a call. For work on one thread, other programs hardly change them."""
+    started = time.process_time()
+    function(*arguments)
+    return time.process_time() - started
+
+
 def _wait_for_gpu() -> None:
     if torch.cuda.is_initialized():
         torch.cuda.synchronize()

@@ -272,7 +272,7 @@ def bench(
     if only in (None, "cameras"):
         cameras.report_cameras(robots, seconds / 2)
     if only in (None, "views"):
-        public_views.report_public_views(seconds / 10)
+        public_views.report_public_views(seconds / 40)
 
 
 def _changes(config: Path | None, assignments: Assignments, flags: dict[str, Any] | None = None) -> list[Any]:

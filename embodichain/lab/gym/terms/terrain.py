@@ -68,6 +68,4 @@ def height_scan(
     env: TaskEnv, sensor: str = "scan", offset: float = 0.0, limit: Positive = 1.0, clean: bool = False
 ) -> Tensor:
     """Each ray's distance (B, N) down the arena's Z, less `offset`, within `limit`. A miss reads as `limit`."""
-    data = env.sim.get_sensor(sensor).get_data(copy=False, clean=clean)
-    is_void = (~data["is_valid"]).view(torch.uint8)  # As a number, since `where` takes three times as long.
-    return data["distance"].add(is_void, alpha=offset + 2 * limit).sub_(offset).clamp_(-limit, limit)
+    return env.sim.get_sensor(sensor).get_clipped(offset, limit, clean)

@@ -13,6 +13,7 @@ wp.set_module_options({"enable_backward": False})
 
 _FLAGS = (
     "-march=native -mllvm=-inline-threshold=9000 -mllvm=-inline-cold-callsite-threshold=3000 "
+    "-mllvm=-select-opti-loop-cycle-gain-threshold=1000000 "  # Or selects become branches that cannot be predicted.
     "-ffp-contract=fast -menable-no-nans -fno-signed-zeros -Wno-nan-infinity-disabled"
 )
 FAST_MATH = {"enable_backward": False, "optimization_level": 3, "cpu_compiler_flags": _FLAGS}

@@ -72,6 +72,7 @@ class LoadedModel:
         skies = np.flatnonzero(model.tex_type == mujoco.mjtTexture.mjTEXTURE_SKYBOX)
         lights, ambient = light_records(model)
         self.light_count, self.body_trees = len(lights), model.body_rootid.copy()
+        self.has_meshes = any(own.shape["kind"] == shapes.MESH for own in self._drawn)
         self.skin_posers: list[SkinPoser] = []
         """One for each worker, if there are skins."""
         self._shared = self._load_meshes(model, list(skins.values()), workers) | {

@@ -56,6 +56,24 @@ def normalized_pose(pose: wp.transform) -> wp.transform:
 
 
 @wp.func
+def _exponent_carries(poses: wp.array[wp.transform]) -> int:
+    words, carries, k = wp.array(ptr=poses.ptr, shape=(0,), dtype=wp.uint32), wp.uint32(0), wp.int32(0)
+    while k < 7 * poses.shape[0]:
+        carries = carries | (words[k] & wp.uint32(0x7F800000)) + wp.uint32(0x800000)
+        k += 1
+    return int(carries >> wp.uint32(31))
+
+
+@wp.func
+def refuses(bodies: wp.array2d[wp.transform], sensors: wp.array[wp.transform], env: int, flag: wp.array[int]) -> bool:
+    """Whether an env has a pose that is not finite, which raises the flag. It reads bits, as NaNs are ruled out."""
+    is_bad = _exponent_carries(bodies[env]) + _exponent_carries(sensors[env : env + 1]) > 0
+    if is_bad:
+        flag[0] = 1
+    return is_bad
+
+
+@wp.func
 def _pose_from(
     shape: Shape, scale: float, poses: wp.array[wp.transform], sensor: wp.transform
 ) -> tuple[wp.transform, float]:

@@ -13,7 +13,7 @@ from embodichain.lab.sim.render.cpu.streams import WAVE, Hits, Stream, add_ray, 
 from embodichain.lab.sim.render.geometry.bvh import STACK_SIZE
 from embodichain.lab.sim.render.geometry.meshes import Meshes
 from embodichain.lab.sim.render.geometry.shapes import ABSENT, HFIELD, PLANE, Grid
-from embodichain.lab.sim.render.intersect.height_fields import clearance, walk
+from embodichain.lab.sim.render.intersect.height_fields import clearance, clearances, walk
 from embodichain.lab.sim.render.intersect.primitives import box_span, primitive_distances
 from embodichain.lab.sim.render.intersect.triangles import ALL_BACKS, Pending, Ray, mesh_distance
 from embodichain.lab.sim.render.lanes import (
@@ -21,6 +21,7 @@ from embodichain.lab.sim.render.lanes import (
     LANES,
     MISS,
     Vectors,
+    dots,
     if_less,
     lane_of,
     largest,
@@ -32,32 +33,53 @@ from embodichain.lab.sim.render.lanes import (
     xyz,
 )
 from embodichain.lab.sim.render.model import RenderModel
-from embodichain.lab.sim.render.placement import Placement, may_meet, mesh_ray, placement_of
+from embodichain.lab.sim.render.placement import Placement, may_meet, mesh_ray, placement_of, refuses
 from embodichain.lab.sim.render.renderer import Renderer
 from embodichain.utils.kernels import Launcher, Records
 
 wp.set_module_options(FAST_MATH)
 
 _RAYS_WORTH_A_THREAD = 2**13
-_BUNDLE = 8  # Quads of rays that are culled together.
+_BUNDLE = 2  # Quads of rays that are culled together.
+_GROUP = LANES * _BUNDLE
 
 
 @wp.struct
-class _Bundle:
-    """A cone that holds some rays, once it has been grown by `radius`. Its cosine and sine are 0 if it is too wide."""
+class _Bundles:
+    """Four cones, which hold their rays once grown by `radius`. One that is too wide has a cosine and sine of 0."""
 
-    apex: wp.vec3
-    radius: float
-    axis: wp.vec3
-    cosine: float
-    sine: float
+    apex: Vectors
+    radius: wp.vec4
+    axis: Vectors
+    cosine: wp.vec4
+    sine: wp.vec4
 
 
 @wp.func
-def _passes_by(bundle: _Bundle, bounds: wp.vec4) -> bool:
-    offset = xyz(bounds) - bundle.apex
-    ahead = wp.dot(offset, bundle.axis)
-    return wp.length(offset - bundle.axis * ahead) * bundle.cosine - ahead * bundle.sine > bounds[3] + bundle.radius
+def _overlaps(bundles: _Bundles, bounds: wp.vec4) -> wp.vec4:
+    """Negative for the cones that pass a ball by."""
+    offsets = spread(xyz(bounds)) - bundles.apex
+    ahead = dots(offsets, bundles.axis)
+    aside = scaled(offsets - scaled(bundles.axis, ahead), bundles.cosine)
+    reach = wp.vec4(bounds[3]) + bundles.radius + wp.cw_mul(ahead, bundles.sine)
+    return wp.cw_mul(reach, wp.abs(reach)) - dots(aside, aside)
+
+
+@wp.func
+def _sort_near_to_far(
+    model: wp.ref[RenderModel], poses: wp.array[wp.transform], eye: wp.vec3, geoms: wp.array[int], keys: wp.array[float]
+) -> None:
+    """The last env's order is nearly right. Ties go by number, so that the result does not depend on that env."""
+    for index in range(keys.shape[0]):
+        geom, slot = int(geoms[index]), wp.int32(index)
+        centre = wp.transform_point(model.shapes[geom].pose, model.shapes[geom].centre)
+        key = wp.length_sq(wp.transform_point(poses[model.shapes[geom].body], centre) - eye)
+        while slot > 0 and (keys[slot - 1] > key or (keys[slot - 1] == key and geoms[slot - 1] > geom)):
+            keys[slot] = keys[slot - 1]
+            geoms[slot] = geoms[slot - 1]
+            slot -= 1
+        keys[slot] = key
+        geoms[slot] = geom
 
 
 @wp.func
@@ -75,8 +97,8 @@ def _field_distances(
     to_cells = wp.vec3(0.5 * float(grid.columns - 1) / half[0], 0.5 * float(grid.rows - 1) / half[1], 1.0)
     corner, centred = wp.vec3(half[0], half[1], 0.0), starts - spread(wp.vec3(0.0, 0.0, shape.centre[2]))
     if from_inside and largest(wp.abs(directions[0]) + wp.abs(directions[1]) + directions[2]) < -0.999999:
-        for own in range(LANES):  # Straight down, a ray meets one cell.
-            ts[own] = wp.max(clearance(heights, grid, wp.cw_mul(lane_of(starts, own) + corner, to_cells)), 0.0)
+        # Straight down, a ray meets one cell.
+        ts = wp.max(clearances(heights, grid, wp.cw_mul(starts + spread(corner), spread(to_cells))), wp.vec4())
         beside = wp.max(wp.abs(starts[0]) - wp.vec4(half[0]), wp.abs(starts[1]) - wp.vec4(half[1]))
         return if_less(wp.vec4(), wp.max(beside, -centred[2] - wp.vec4(half[2])), wp.vec4(MISS), ts)
     enter, leave = box_span(half, centred, directions)
@@ -125,6 +147,7 @@ def _mesh_distance(meshes: wp.ref[Meshes], root: int, ray: Ray, near: float, far
 def _cast_rays(
     model: RenderModel,
     geoms: wp.array[int],
+    keys: wp.array[float],
     poses: wp.array2d[wp.transform],
     forms: wp.array2d[wp.vec2],
     sensors: wp.array[wp.transform],
@@ -132,12 +155,13 @@ def _cast_rays(
     skin_slot: int,
     ray_origins: wp.array[Vectors],
     ray_directions: wp.array[Vectors],
-    bundles: wp.array[_Bundle],
+    bundles: wp.array[_Bundles],
     near: float,
     far: float,
     from_inside: bool,
     quads_per_thread: int,
     envs: wp.array[wp.int64],
+    refused: wp.array[int],
     stream: Stream,
     hits: Hits,
     nearest: wp.array2d[float],
@@ -145,10 +169,15 @@ def _cast_rays(
     position: wp.array2d[wp.vec3],
     is_valid: wp.array2d[wp.bool],
 ) -> None:
-    """With `from_inside`, a ray that starts in a solid reads 0. Without a `stream`, each ray is traced by itself."""
+    """With `from_inside`, a ray that starts in a solid reads 0. Without a `stream`, each ray is traced by itself.
+
+    Given room for their `keys`, the geoms are sorted, so that near meshes spare the rays those behind them.
+    """
     threads_per_env = (ray_origins.shape[0] + quads_per_thread - 1) // quads_per_thread
     slot, first = wp.tid() // threads_per_env, (wp.tid() % threads_per_env) * quads_per_thread
     env, end = int(envs[slot]), wp.min(first + quads_per_thread, ray_origins.shape[0])
+    if refuses(poses, sensors, env, refused):
+        return
     origins, directions, sensor, found = (
         unchecked(ray_origins),
         unchecked(ray_directions),
@@ -156,18 +185,25 @@ def _cast_rays(
         quads_from(nearest[env], 0),
     )
     own_hits, waiting = Hits(nearest[env], hits.geoms, hits.faces), wp.int32(0)
-    for cleared in range(first, end):
+    cleared = wp.int32(first)
+    while cleared < end:
         found[cleared] = wp.vec4(far)
+        cleared += 1
+    _sort_near_to_far(model, poses[env], wp.transform_get_translation(sensor), geoms, keys)
     for index in range(geoms.shape[0]):
         shape = placement_of(model, geoms[index], poses[env], forms, env, sensor, tree, skin_slot + slot)
-        quad = wp.where(shape.kind == ABSENT, end, first - 1)
+        quad, overlaps = wp.where(shape.kind == ABSENT, end, first - 1), wp.vec4()
         while quad + 1 < end:
             quad += 1
-            if (quad == first or quad % _BUNDLE == 0) and _passes_by(bundles[quad // _BUNDLE], shape.bounds):
-                quad = quad | wp.static(_BUNDLE - 1)
-                continue
+            if quad == first or quad % _GROUP == 0:
+                overlaps = _overlaps(unchecked(bundles)[quad // _GROUP], shape.bounds)
+                if largest(overlaps) < 0.0:
+                    quad = quad | wp.static(_GROUP - 1)
+                    continue
             fars = wp.vec4(found[quad])
-            if not may_meet(shape.bounds, origins[quad], directions[quad], fars):
+            if overlaps[(quad // _BUNDLE) & 3] < 0.0 or not may_meet(
+                shape.bounds, origins[quad], directions[quad], fars
+            ):
                 continue
             starts = spread(shape.origin) + turned(shape.rotation, origins[quad])
             aims = turned(shape.rotation, directions[quad])
@@ -203,23 +239,25 @@ def _cast_rays(
     if waiting > 0:
         trace(model.meshes, stream, waiting, near, own_hits)
     to_arena, place = wp.quat_to_matrix(wp.transform_get_rotation(sensor)), spread(wp.transform_get_translation(sensor))
-    distances, positions, valid = distance[env], position[env], is_valid[env]
-    for own in range(first, end):
+    distances, positions, valid = unchecked(distance[env]), unchecked(position[env]), unchecked(is_valid[env])
+    own, beams = wp.int32(first), int(distance.shape[1])
+    while own < end:
         hit = if_less(found[own], wp.vec4(far), wp.vec4(1.0), wp.vec4())
         lengths = wp.cw_mul(found[own], hit)
         points = scaled(place + turned(to_arena, origins[own] + scaled(directions[own], lengths)), hit)
         for part in range(LANES):
             beam = own * LANES + part
-            if beam < distances.shape[0]:
+            if beam < beams:
                 distances[beam] = lengths[part]
                 positions[beam] = lane_of(points, part)
                 valid[beam] = hit[part] > 0.0
+        own += 1
 
 
 def _bundles(origins: np.ndarray, directions: np.ndarray, device: torch.device) -> Records:
     size = _BUNDLE * LANES
     origins, directions = (
-        np.pad(x, ((0, -len(x) % size), (0, 0)), "edge").reshape(-1, size, 3) for x in (origins, directions)
+        np.pad(x, ((0, -len(x) % (_GROUP * LANES)), (0, 0)), "edge").reshape(-1, size, 3) for x in (origins, directions)
     )
     apexes, axes = origins.mean(1, keepdims=True), directions.mean(1, keepdims=True)
     axes /= np.linalg.norm(axes, axis=2, keepdims=True) + 1e-12
@@ -230,9 +268,10 @@ def _bundles(origins: np.ndarray, directions: np.ndarray, device: torch.device) 
         "axis": axes[:, 0],
     }
     fields |= {"cosine": np.cos(angles) * (angles < 1.5), "sine": np.sin(angles) * (angles < 1.5)}
-    bundles = Records(_Bundle, angles.shape, device)
+    bundles = Records(_Bundles, (len(angles) // LANES,), device)
     for name, values in fields.items():
-        bundles[name].copy_(torch.from_numpy(values))
+        by_lane = torch.from_numpy(values).unflatten(0, (-1, LANES)).movedim(1, -1)
+        bundles[name].copy_(by_lane.reshape(bundles[name].shape))
     return bundles
 
 
@@ -263,7 +302,7 @@ class RangeFinder:
         self._threads_per_env = quads if renderer.is_per_pixel else 1
         arguments = {
             "model": renderer.model.selection(),
-            "geoms": torch.tensor(seen, dtype=torch.int32, device=device),
+            "refused": renderer.refused,
             "tree": renderer.tree_of(mount),
             "ray_origins": origins,
             "ray_directions": directions,
@@ -274,9 +313,11 @@ class RangeFinder:
             "quads_per_thread": quads // self._threads_per_env,
             "nearest": origins.new_empty(len(out["distance"]), quads * LANES),
         }
-        self._launches = []
+        self._launches, sorts = [], renderer.model.has_meshes and not renderer.is_per_pixel
         for worker in range(renderer.threads):
             own = {"stream": Stream(), "hits": Hits(), "skin_slot": renderer.skin_slot(worker)}
+            own["geoms"] = torch.tensor(seen, dtype=torch.int32, device=device)
+            own["keys"] = origins.new_empty(len(seen) * sorts)
             if not renderer.is_per_pixel:
                 own |= {"stream": new_stream(device), "hits": with_room(Hits, device, quads * LANES)}
             self._launches.append(Launcher(_cast_rays, device, **arguments, **own, **out))
@@ -286,7 +327,6 @@ class RangeFinder:
 
         `forms` is as in `Views`.
         """
-        self.renderer.check_poses(body_poses, poses)
 
         def take(worker: int, work: Tensor) -> None:
             for ids in self.renderer.with_skins_posed(worker, work, body_poses):

@@ -35,14 +35,17 @@ class Renderer:
         self._workers.count = self.threads
         self.is_per_pixel = device.type != "cpu"
         """Whether every ray gets a thread, as on a GPU."""
+        with torch.inference_mode(False):
+            self.refused = torch.zeros(1, dtype=torch.int32, device=device)
+            """A kernel sets it where it skips an env whose poses are not finite."""
         self._schedules: dict[tuple[Any, ...], Any] = {}
 
     def draw(self, views: Views, env_ids: np.ndarray, images: Mapping[str, Tensor]) -> None:
         """Fill the rows `env_ids` of contiguous `images`, each (B, H, W, ...) as in IMAGE_LAYOUT."""
         if not len(env_ids) or not images:
             return
-        self.check_poses(views.body_poses, views.poses)
-        model, job = self.model.selection(views.sites, views.tendons), job_of(views, self.tree_of(views.mount), images)
+        model = self.model.selection(views.sites, views.tendons)
+        job = job_of(views, self.tree_of(views.mount), self.refused, images)
         kind: Any = PixelSchedule if self.is_per_pixel else BandSchedule
         key = kind, views.sites, views.tendons
         if key not in self._schedules:
@@ -79,16 +82,14 @@ class Renderer:
             poser.pose(rows.reshape(len(rows), -1)[:, 0].long(), poses, earlier_poses)
             yield rows
 
-    def check_poses(self, *poses: Tensor) -> None:
-        """Raise if a kernel that was compiled without NaNs would meet one."""
-        if checks_values() and not all(np.isfinite(own.numpy(force=True)).all() for own in poses):
-            raise RuntimeError("cannot draw a pose that is not finite: step or reset the simulation first")
-
     def share_out(
         self, take: Callable[[int, Tensor], None], work: Tensor, threads_worth: float, evenly: bool = False
     ) -> None:
         """Have up to `threads_worth` threads each call `take(its number, rows of work)` until none are left."""
+        self.refused.zero_()
         self._workers.share_out(take, work, threads_worth, evenly)
+        if checks_values() and self.refused.item():
+            raise RuntimeError("cannot draw a pose that is not finite: step or reset the simulation first")
 
     def copies(self, images: list[Tensor]) -> list[Tensor]:
         """Clones of contiguous images, made on every core: one would take a twentieth of the drawing time."""

@@ -83,6 +83,7 @@ class Job:
     textures: wp.array2d[wp.vec4]
     backgrounds: wp.array[int]
     texture_pool: Atlas
+    refused: wp.array[int]  # The flag of `refuses`.
     lens_model: int
     coefficients: Coefficients
     near: float
@@ -101,11 +102,11 @@ class Job:
     flow: wp.array3d[wp.vec2]
 
 
-def job_of(views: Views, tree: int, images: Mapping[str, Tensor]) -> Any:
+def job_of(views: Views, tree: int, refused: Tensor, images: Mapping[str, Tensor]) -> Any:
     """The `Job` that fills `images`."""
     fields = {name: x for name, x in vars(views).items() if name in Job.vars and x is not None}  # type: ignore[attr-defined]
     fields |= {key: x.view(torch.int32)[..., 0] if key == "color" else x for key, x in images.items()}
     fields["height"], fields["width"] = next(iter(images.values())).shape[1:3]
     fields["coefficients"] = coefficients_of(views.lens_model, tuple(views.coefficients))
     fields["far"] = min(views.far, MISS / 2)  # Or a miss would count as a hit.
-    return struct_of(Job, tree=tree, **fields)
+    return struct_of(Job, tree=tree, refused=refused, **fields)

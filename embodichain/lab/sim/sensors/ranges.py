@@ -3,23 +3,30 @@
 from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
+import torch
+import warp as wp
 from pydantic import Field
 from tensordict import TensorDict
 from torch import Tensor
 
 from embodichain.lab.sim.assets import Node
 from embodichain.lab.sim.render import RangeFinder, check_drawable
+from embodichain.lab.sim.render.lanes import FAST_MATH, MISS, unchecked
 from embodichain.lab.sim.sensors.base import register_sensor
 from embodichain.lab.sim.sensors.mount import MountedSensor, MountedSensorCfg, body_of
 from embodichain.utils import ConfigError, configclass
 from embodichain.utils.field_types import Count, NonNegative, Positive, Range
+from embodichain.utils.kernels import Launcher
 from embodichain.utils.memory import check_fits
 from embodichain.utils.tensors import known_ids
 
 if TYPE_CHECKING:
     from embodichain.lab.sim.manager import SimulationManager
 
+wp.set_module_options(FAST_MATH)
+
 _BYTES_PER_RAY = 21 + 2 * 17  # The sensor's own, and two readings that were handed out.
+_RAYS_WORTH_DIVIDING = 2**18
 
 
 @configclass(kw_only=True)
@@ -102,6 +109,22 @@ class LidarCfg(RangeSensorCfg):
         return np.zeros_like(directions), directions
 
 
+@wp.kernel
+def _clip(
+    first_thread: int,
+    distance: wp.array2d[float],
+    is_valid: wp.array2d[wp.bool],
+    offset: float,
+    limit: float,
+    out: wp.array2d[float],
+) -> None:
+    env, ray = first_thread + wp.tid(), wp.int32(0)
+    distances, valid, row = unchecked(distance[env]), unchecked(is_valid[env]), unchecked(out[env])
+    while ray < out.shape[1]:
+        row[ray] = wp.clamp(distances[ray] - offset + wp.where(valid[ray], 0.0, MISS), -limit, limit)
+        ray += 1
+
+
 class RangeSensor(MountedSensor):
     """Its data has `distance` (B, N) in metres, `position` (B, N, 3) in the arena frame, and `is_valid` (B, N).
 
@@ -124,6 +147,15 @@ class RangeSensor(MountedSensor):
             check_drawable(part.model)
         self._out = self._allocate(distance=(rays,), position=(rays, 3), is_valid=(rays,))
         self._finder: RangeFinder | None = None
+        self._clip = Launcher(_clip, self.device, divides_from=_RAYS_WORTH_DIVIDING // rays)
+
+    def get_clipped(self, offset: float, limit: float, clean: bool = False) -> Tensor:
+        """`distance` (B, N) less `offset`, within `limit` either way. A miss reads as `limit`."""
+        data = self.get_data(copy=False, clean=clean)
+        distance, is_valid = data["distance"].contiguous(), data["is_valid"].contiguous()
+        out = torch.empty_like(distance)
+        self._clip(len(out), distance=distance, is_valid=is_valid, offset=offset, limit=limit, out=out)
+        return out
 
     def check_asset(self, model: Any) -> None:
         check_drawable(model)

@@ -176,7 +176,9 @@ def _cast_shadows(
 
 
 @wp.func
-def _add_light(light: Light, shininess: float, is_parallel: bool, shines: bool, canvas: wp.ref[Canvas], count: int) -> None:
+def _add_light(
+    light: Light, shininess: float, is_parallel: bool, shines: bool, canvas: wp.ref[Canvas], count: int
+) -> None:
     quads, k = unchecked(canvas.fragments), wp.int32(0)
     while k < count:
         to_light, strengths = spread(-light.direction), wp.vec4(1.0)
@@ -368,7 +370,13 @@ def _store(canvas: wp.ref[Canvas], count: int, alpha: float) -> None:
 
 @stage
 def paint_geom(
-    model: wp.ref[RenderModel], job: wp.ref[Job], view: wp.ref[View], band: Band, env: int, geom: int, canvas: wp.ref[Canvas]
+    model: wp.ref[RenderModel],
+    job: wp.ref[Job],
+    view: wp.ref[View],
+    band: Band,
+    env: int,
+    geom: int,
+    canvas: wp.ref[Canvas],
 ) -> None:
     """Paint the quads of a geom's list."""
     quads, material = unchecked(canvas.fragments), material_in(model, job, env, geom)

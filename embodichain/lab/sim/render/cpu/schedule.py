@@ -10,14 +10,22 @@ from torch import Tensor
 
 from embodichain.lab.sim.render.arrays import with_room
 from embodichain.lab.sim.render.cpu.bands import Band, RayCache, band_of, ray_of
-from embodichain.lab.sim.render.cpu.painting import BATCH, Canvas, Lookups, list_quads, list_quads_of, paint_geom, paint_sky
+from embodichain.lab.sim.render.cpu.painting import (
+    BATCH,
+    Canvas,
+    Lookups,
+    list_quads,
+    list_quads_of,
+    paint_geom,
+    paint_sky,
+)
 from embodichain.lab.sim.render.cpu.raster import Spans
 from embodichain.lab.sim.render.cpu.streams import Hits, new_stream
 from embodichain.lab.sim.render.cpu.visibility import Search, clear_hits, find_hits
 from embodichain.lab.sim.render.geometry.bvh import STACK_SIZE
 from embodichain.lab.sim.render.lanes import FAST_MATH, LANES, stage, unchecked
 from embodichain.lab.sim.render.model import RenderModel
-from embodichain.lab.sim.render.placement import View, normalized_pose, place_scene
+from embodichain.lab.sim.render.placement import View, normalized_pose, place_scene, refuses
 from embodichain.lab.sim.render.shading.outputs import (
     OPAQUE,
     SUBSAMPLES,
@@ -96,6 +104,8 @@ def _draw_bands(
 ) -> None:
     """A band is (env, first row, rows)."""
     env, has_colour = bands[wp.tid()][0], job.color.shape[0] > 0
+    if refuses(job.body_poses, job.poses, env, job.refused):
+        return
     to_arena = wp.quat_to_matrix(wp.transform_get_rotation(normalized_pose(job.poses[env])))
     place_scene(model, job, env, skin_slot, view)
     opaque = wp.where(has_colour, model.opaque_count, model.shapes.shape[0])

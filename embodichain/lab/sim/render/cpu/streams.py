@@ -10,10 +10,10 @@ import torch
 import warp as wp
 
 from embodichain.lab.sim.render.arrays import with_room
-from embodichain.lab.sim.render.geometry.bvh import STACK_SIZE
+from embodichain.lab.sim.render.geometry.bvh import LEAF_WORDS, NODE_WORDS, STACK_SIZE
 from embodichain.lab.sim.render.geometry.meshes import Meshes
-from embodichain.lab.sim.render.intersect.triangles import Ray, box_entries, inverse_of, nearest_face
-from embodichain.lab.sim.render.lanes import LANES, MISS, if_less, lane_numbers, smallest, stage, unchecked
+from embodichain.lab.sim.render.intersect.triangles import Ray, box_entries, inverse_of, leaf_distances, nearest_face
+from embodichain.lab.sim.render.lanes import LANES, MISS, if_less, largest, smallest, stage, unchecked
 
 wp.set_module_options({"enable_backward": False})
 
@@ -50,8 +50,15 @@ class _Visit:
     """Where a ray enters those of a node's boxes that it has yet to search."""
 
     entries: wp.vec4
-    node: int
+    children: wp.vec4
     ray: int
+    pixel: int
+
+
+@wp.struct
+class _Tested:
+    ts: wp.vec4
+    facings: wp.vec4
 
 
 @wp.struct
@@ -61,6 +68,8 @@ class Stream:
     at_nodes: wp.array[_Task]
     at_leaves: wp.array[_Task]
     visits: wp.array[_Visit]
+    tested: wp.array[_Tested]
+    fetched: wp.array[int]  # Written only so that the compiler keeps the loads of `_fetch`.
 
 
 def new_stream(device: torch.device) -> Any:
@@ -77,6 +86,17 @@ def add_ray(stream: Stream, index: int, ray: Ray, node: int, geom: int, pixel: i
     tasks[index] = _Task(node, index)
 
 
+@wp.func
+def _fetch(records: wp.uint64, size: int, tasks: wp.array[_Task], count: int, stream: Stream) -> None:
+    """Bring the tasks' records, of `size` words, into the cache. So short a loop has many misses under way at once."""
+    words, total, k = wp.array(ptr=records, shape=(0,), dtype=int), wp.int32(0), wp.int32(0)
+    while k < count:
+        first = tasks[k].child * size
+        total += words[first] + words[first + 16] + words[first + size - 1]
+        k += 1
+    stream.fetched[0] = total
+
+
 @stage
 def trace(meshes: wp.ref[Meshes], stream: Stream, count: int, near: float, hits: Hits) -> None:
     """Lay over `hits` what the stream's first `count` rays meet."""
@@ -88,44 +108,47 @@ def trace(meshes: wp.ref[Meshes], stream: Stream, count: int, near: float, hits:
     )
     at_nodes, at_leaves, visits = unchecked(stream.at_nodes), unchecked(stream.at_leaves), unchecked(stream.visits)
     distances, geoms, faces = unchecked(hits.distances), unchecked(hits.geoms), unchecked(hits.faces)
-    words = wp.array(ptr=meshes.nodes.ptr, shape=(0,), dtype=int)
-    node_count, top = wp.int32(count), wp.int32(0)
+    tested, node_count, top = unchecked(stream.tested), wp.int32(count), wp.int32(0)
     while node_count + top > 0:
         # With no ray on its way down, take up the boxes that were put off last. One at a time needs little room.
         first = wp.where(node_count > 0, top, wp.max(top - wp.where(top < _CROWDED, WAVE, 1), 0))
+        _fetch(meshes.nodes.ptr, NODE_WORDS, at_nodes, node_count, stream)
         k = wp.int32(0)
         while k < node_count:
             task = at_nodes[k]
-            own = rays[task.ray]
-            entries = box_entries(nodes[task.child], own.ray.origin, own.inverse, near, distances[pixels[task.ray]])
-            visits[top] = _Visit(entries, task.child, task.ray)
+            own, pixel = rays[task.ray], int(pixels[task.ray])
+            entries = box_entries(nodes[task.child], own.ray.origin, own.inverse, near, distances[pixel])
+            visits[top] = _Visit(entries, wp.vec4(nodes[task.child].child), task.ray, pixel)
             top += int(smallest(entries) < MISS)
             k += 1
         end, leaf_count = wp.int32(top), wp.int32(0)
         node_count, top, k = wp.int32(0), wp.int32(first), wp.int32(first)
         while k < end:
             visit = visits[k]
-            limit, nearest = distances[pixels[visit.ray]], smallest(visit.entries)
-            lane = smallest(if_less(wp.vec4(nearest), visit.entries, wp.vec4(3.0), lane_numbers()))
-            left = if_less(wp.abs(lane_numbers() - wp.vec4(lane)), wp.vec4(0.5), wp.vec4(MISS), visit.entries)
-            child, goes = words[visit.node * 32 + 24 + int(lane)], int(nearest < limit)
+            limit, nearest = float(distances[visit.pixel]), smallest(visit.entries)
+            chosen = largest(if_less(wp.vec4(nearest), visit.entries, wp.vec4(-MISS), visit.children))
+            left = if_less(wp.abs(visit.children - wp.vec4(chosen)), wp.vec4(0.5), wp.vec4(MISS), visit.entries)
+            child, goes = int(chosen), int(nearest < limit)
             at_nodes[node_count] = _Task(child, visit.ray)
             at_leaves[leaf_count] = _Task(-1 - child, visit.ray)
             node_count += goes & int(child >= 0)
             leaf_count += goes & int(child < 0)
-            visits[top] = _Visit(left, visit.node, visit.ray)
+            visits[top] = _Visit(left, visit.children, visit.ray, visit.pixel)
             top += int(smallest(left) < limit)
+            k += 1
+        _fetch(meshes.leaves.ptr, LEAF_WORDS, at_leaves, leaf_count, stream)
+        k = wp.int32(0)
+        while k < leaf_count:  # Alone, the tests are vectorized whole.
+            ts, facings = leaf_distances(leaves[at_leaves[k].child], rays[at_leaves[k].ray].ray, near)
+            tested[k] = _Tested(ts, facings)
             k += 1
         k = wp.int32(0)
         while k < leaf_count:
             task = at_leaves[k]
-            own = rays[task.ray]
             pixel = pixels[task.ray]
-            t, face = nearest_face(leaves[task.child], own.ray, near)
-            is_nearer = t < distances[pixel]
-            distances[pixel] = wp.min(t, distances[pixel])
-            geoms[pixel] = wp.where(is_nearer, own.geom, geoms[pixel])
-            faces[pixel] = wp.where(
-                is_nearer, wp.cast(task.child * wp.static(2 * LANES) + face, wp.float32), faces[pixel]
-            )
+            if smallest(tested[k].ts) < distances[pixel]:
+                t, face = nearest_face(tested[k].ts, tested[k].facings)
+                distances[pixel] = t
+                geoms[pixel] = rays[task.ray].geom
+                faces[pixel] = wp.cast(task.child * wp.static(2 * LANES) + face, wp.float32)
             k += 1

@@ -30,8 +30,8 @@ from embodichain.lab.sim.render.placement import Placement, mesh_ray
 wp.set_module_options({"enable_backward": False})
 
 # These only choose between ways to the same picture, and the time is flat within a factor of two of each.
-_FEW_PIXELS = 32.0
-_TRIANGLES_WORTH_A_RAY = 5.0
+_FEW_PIXELS = 48.0
+_TRIANGLES_WORTH_A_RAY = 3.0
 _THIN = 3.0  # A box's length over the sum of its other two sides.
 _FLAT = 0.02  # Its shortest side over its longest.
 _LARGE_BOX = 200.0  # Pixels, from which a box is drawn as triangles.

@@ -27,6 +27,7 @@ from embodichain.lab.sim.render.placement import (
     mesh_ray,
     normalized_pose,
     place_scene,
+    refuses,
 )
 from embodichain.lab.sim.render.shading.lights import Light, diffuse_light, falling_on, highlight, incoming
 from embodichain.lab.sim.render.shading.materials import (
@@ -66,6 +67,7 @@ class _Slots:
     lights: wp.array2d[Light]
     translucent: wp.array2d[int]
     bins: wp.array4d[int]
+    is_refused: wp.array[wp.bool]
 
 
 @wp.struct
@@ -99,6 +101,7 @@ def _to_arena(job: wp.ref[Job], env: int) -> wp.mat33:
 @wp.kernel
 def _place_views(model: RenderModel, job: Job, slots: _Slots, envs: wp.array[wp.int64], skin_slot: int) -> None:
     view = _view_of(slots, wp.tid())
+    slots.is_refused[wp.tid()] = refuses(job.body_poses, job.poses, int(envs[wp.tid()]), job.refused)
     place_scene(model, job, int(envs[wp.tid()]), skin_slot + wp.tid(), view)
 
 
@@ -203,7 +206,7 @@ def _draw_pixels(model: RenderModel, job: Job, slots: _Slots, envs: wp.array[wp.
     tile, within = wp.tid() // (_TILE * _TILE), wp.tid() % (_TILE * _TILE)
     slot, row = tile // (down * across), (tile // across) % down * _TILE + within // _TILE
     column = tile % across * _TILE + within % _TILE
-    if column >= job.width or row >= job.height:
+    if column >= job.width or row >= job.height or slots.is_refused[slot]:
         return
     env, view, words = int(envs[slot]), _view_of(slots, slot), slots.bins[slot, row // _TILE, column // _TILE]
     stack = wp.zeros(STACK_SIZE, dtype=Pending)
@@ -275,5 +278,6 @@ class PixelSchedule:
                 lights=Records(Light, (count, len(self._model.lights)), device),
                 translucent=torch.zeros(count, geoms, dtype=torch.int32, device=device),
                 bins=torch.zeros(count, *self._tiles, math.ceil(geoms / _BITS), dtype=torch.int32, device=device),
+                is_refused=torch.zeros(count, dtype=torch.bool, device=device),
             )
         return self._slots[self._tiles]

@@ -40,6 +40,12 @@ class Leaf:
     size: wp.vec4  # The longest edge. It is negative for a face of a closed solid, whose back cannot be seen.
 
 
+NODE_WORDS, LEAF_WORDS = (wp.types.type_size_in_bytes(struct) // 4 for struct in (Node, Leaf))
+
+MOST_LEAVES = 2**24
+"""Of all hierarchies together. Traversals carry a child as a float, which is exact up to here."""
+
+
 @wp.struct
 class _Box:
     low: wp.vec3

@@ -185,6 +185,8 @@ def packed(
     """The `Meshes` of these meshes and their hierarchies, of which the first are `skins`; and each one's root node."""
     roots = np.cumsum([0, *(len(nodes) for nodes, _ in built)])
     firsts = np.cumsum([0, *(order.size for _, order in built)])
+    if firsts[-1] > LANES * bvh.MOST_LEAVES:
+        raise ValueError(f"the meshes have {sum(len(x.corners) for x in meshes):,} triangles, too many to draw")
     with_uvs = max((firsts[index + 1] for index, mesh in enumerate(meshes) if mesh.uvs is not None), default=0)
     functions = {"normals": 3 * firsts[-1], "uvs": 2 * with_uvs, "motions": 3 * firsts[skins]}
     arrays = {name: aligned_zeros(4 * count, np.float32) for name, count in functions.items()}

@@ -11,11 +11,11 @@ from torch import Tensor
 from embodichain.lab.sim.render.arrays import records, with_arrays
 from embodichain.lab.sim.render.geometry.bvh import Node
 from embodichain.lab.sim.render.geometry.meshes import Meshes, Triangles, write_corners, write_functions
-from embodichain.lab.sim.render.lanes import LANES, MISS, lane_of
+from embodichain.lab.sim.render.lanes import FAST_MATH, LANES, MISS, lane_of
 from embodichain.utils.kernels import Launcher
 from embodichain.utils.rotations import rotate
 
-wp.set_module_options({"enable_backward": False})
+wp.set_module_options(FAST_MATH)
 
 
 @wp.struct

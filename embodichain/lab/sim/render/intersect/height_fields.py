@@ -3,7 +3,18 @@
 import warp as wp
 
 from embodichain.lab.sim.render.geometry.shapes import BLOCK, Grid
-from embodichain.lab.sim.render.lanes import MISS, NOT_NEGATIVE, reciprocals
+from embodichain.lab.sim.render.lanes import (
+    LANES,
+    MISS,
+    NOT_NEGATIVE,
+    Vectors,
+    clamped,
+    floors,
+    if_less,
+    reciprocals,
+    spread,
+    unchecked,
+)
 
 wp.set_module_options({"enable_backward": False})
 
@@ -14,14 +25,25 @@ def _cell_of(grid: Grid, point: wp.vec3) -> wp.vec2i:
 
 
 @wp.func
+def clearances(heights: wp.array[float], grid: Grid, points: Vectors) -> wp.vec4:
+    """How far points are above the surface, whose cells are split as MuJoCo collides with them."""
+    columns = floors(clamped(points[0], 0.0, float(grid.columns - 2)))
+    rows = floors(clamped(points[1], 0.0, float(grid.rows - 2)))
+    u, v, samples = points[0] - columns, points[1] - rows, unchecked(heights)
+    near, far, right, left = wp.vec4(), wp.vec4(), wp.vec4(), wp.vec4()
+    for lane in range(LANES):
+        at = grid.first + int(rows[lane]) * grid.columns + int(columns[lane])
+        near[lane] = samples[at]
+        right[lane] = samples[at + 1]
+        left[lane] = samples[at + grid.columns]
+        far[lane] = samples[at + grid.columns + 1]
+    side = if_less(v, u, right, left)
+    return points[2] - (near + wp.cw_mul(side - near, wp.max(u, v)) + wp.cw_mul(far - side, wp.min(u, v)))
+
+
+@wp.func
 def clearance(heights: wp.array[float], grid: Grid, point: wp.vec3) -> float:
-    """How far a point is above the surface, whose cells are split as MuJoCo collides with them."""
-    cell = _cell_of(grid, point)
-    u, v = point[0] - float(cell[0]), point[1] - float(cell[1])
-    at = (grid.first + cell[1] * grid.columns + cell[0]) & NOT_NEGATIVE
-    near, far = heights[at], heights[(at + grid.columns + 1) & NOT_NEGATIVE]
-    side = heights[(at + wp.where(u > v, 1, grid.columns)) & NOT_NEGATIVE]
-    return point[2] - (near + (side - near) * wp.max(u, v) + (far - side) * wp.min(u, v))
+    return clearances(heights, grid, spread(point))[0]
 
 
 @wp.func

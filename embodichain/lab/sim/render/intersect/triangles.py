@@ -50,8 +50,8 @@ class Pending:
 
 
 @wp.func(inline=True)
-def nearest_face(leaf: Leaf, ray: Ray, near: float) -> tuple[float, int]:
-    """The t of a ray's nearest hit in a leaf from `near` on, or MISS; and its face, counted within the leaf."""
+def leaf_distances(leaf: Leaf, ray: Ray, near: float) -> tuple[wp.vec4, wp.vec4]:
+    """The t at which a ray meets each triangle from `near` on, or MISS; and a value that is negative for its front."""
     corner, normal = leaf.corner - spread(ray.origin), crosses(leaf.first, leaf.second)
     facing, moment = along(normal, ray.direction), crosses(spread(ray.direction), corner)
     tolerance = wp.abs(leaf.size) * ray.slack
@@ -62,8 +62,14 @@ def nearest_face(leaf: Leaf, ray: Ray, near: float) -> tuple[float, int]:
     inside = wp.min(wp.min(u, v), wp.vec4(1.0) - u - v) + wp.cw_mul(tolerance, wp.abs(inverse))
     is_shown = wp.max(-facing, leaf.size - wp.vec4(ray.backs))
     ts = if_less(wp.min(wp.min(inside, is_shown), wp.min(is_edge_on, ts - wp.vec4(near))), wp.vec4(), wp.vec4(MISS), ts)
+    return ts, facing
+
+
+@wp.func
+def nearest_face(ts: wp.vec4, facings: wp.vec4) -> tuple[float, int]:
+    """Of `leaf_distances`, the least, and its face counted within the leaf."""
     nearest = smallest(ts)
-    faces = if_less(facing, wp.vec4(), lane_numbers() * 2.0, lane_numbers() * 2.0 + wp.vec4(1.0))
+    faces = if_less(facings, wp.vec4(), lane_numbers() * 2.0, lane_numbers() * 2.0 + wp.vec4(1.0))
     return nearest, int(largest(if_less(wp.vec4(nearest), ts, wp.vec4(), faces)))
 
 
@@ -106,7 +112,8 @@ def mesh_distance(
                     top += int(entries[lane] < MISS) & int(node.child[lane] != child)
                 continue
         else:
-            t, found = nearest_face(leaves[-1 - child], ray, near)
+            ts, facings = leaf_distances(leaves[-1 - child], ray, near)
+            t, found = nearest_face(ts, facings)
             face = wp.where(t < limit, (-1 - child) * wp.static(2 * LANES) + found, face)
             limit = wp.min(t, limit)
         top -= 1
