@@ -52,6 +52,18 @@ def test_the_curriculum_promotes_walkers_and_demotes_the_rest_until_a_new_seed(e
     assert torch.equal(envs.terrain.levels, first)
 
 
+def test_no_foot_starts_inside_a_step():
+    tiles = {"stairs_up": {"step_height": [0, -0.15], "step_width": 0.2, "platform": 0.2}}
+    tiles |= dict.fromkeys(["rough", "hill", "hollow", "stairs_down", "obstacles"])
+    envs = gym.make_vec(
+        ROUGH, num_envs=16, config={"terrain": {"levels": 1, "tiles": tiles}, "events": {"start_joints": None}}
+    )
+    envs.reset(seed=0)
+    feet = envs.robot.get_link_pose([name for name in envs.robot.link_names if name.endswith("foot")])
+    lowest = (feet[..., 2] - envs.terrain.get_heights(feet)).amin(1)
+    close([lowest.min(), lowest.median()], 0.022, 2e-3)  # A foot's radius.
+
+
 def test_leaving_the_terrain_is_a_time_out(envs):
     envs.robot.set_local_pose([-6.5, 0, 0.4, 0, 0, 0, 1], env_ids=[3])
     _, _, terminated, truncated, _ = envs.step(ZERO)

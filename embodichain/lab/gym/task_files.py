@@ -93,6 +93,8 @@ def from_resolved(data: Mapping[str, Any]) -> TaskCfg:
     if version == 1:
         TaskCfg.from_dict(own)  # So that a mistake in it gets its usual message.
         _upgrade(own)
+    if isinstance(own.get("terrain"), dict):
+        own["terrain"].setdefault("as_height_field", True)  # What a config from before that setting was run on.
     return TaskCfg.from_dict(own)
 
 

@@ -40,7 +40,7 @@ from embodichain.lab.sim.scene import (
     mask_id_of,
     rigid_part,
 )
-from embodichain.lab.sim.scene.terrain import height_map, terrain_part
+from embodichain.lab.sim.scene.terrain import landscape_of, terrain_part
 from embodichain.lab.sim.sensors.base import BaseSensor, SensorCfg, sensor_class_of
 from embodichain.lab.sim.sensors.noise import NoiseModel
 from embodichain.lab.sim.snapshots import restore_snapshot, take_snapshot
@@ -157,10 +157,10 @@ class SimulationManager:
         return self._add_asset(Robot, cfg, articulated_part(str(cfg.uid), cfg, self.cfg.physics_dt or LONGEST_DT))
 
     def add_terrain(self, cfg: TerrainCfg) -> Terrain:
-        """Add a height field to every env. The flat ground is lowered, so that it lies under the whole terrain."""
+        """Add a terrain to every env. The flat ground is lowered, so that it lies under the whole terrain."""
         cfg = self.checked_cfg(cfg, TerrainCfg)
-        ground = height_map(cfg)
-        return self._add_asset(Terrain, cfg, terrain_part(str(cfg.uid), cfg, ground), ground)
+        land = landscape_of(cfg)
+        return self._add_asset(Terrain, cfg, terrain_part(str(cfg.uid), cfg, land), land)
 
     def add_light(self, cfg: LightCfg) -> Light:
         """Add a light to every env."""

@@ -8,35 +8,44 @@ from torch import Tensor
 from embodichain.lab.gym.task_env import TaskEnv
 from embodichain.lab.gym.terms.feet import STANDING_STILL
 from embodichain.utils.field_types import Fraction, Positive
+from embodichain.utils.rotations import relative_pose, rotate
 
 
 class PlaceOnTerrain:
     """A reset event that carries the robot to its tile. List it after the events that set the root's pose.
 
-    The kind of tile is drawn at each reset. The level stays as the curriculum left it; in an env's first
-    episode after seeding it is drawn from the easiest `start` share of the levels.
+    It is lifted by the highest ground under any of its links. The kind of tile is drawn at each reset. The level stays
+    as the curriculum left it; in an env's first episode after seeding it is drawn from the easiest `start` share.
     """
 
-    def __init__(self, env: TaskEnv) -> None:
+    def __init__(self, env: TaskEnv, asset: str | None = None) -> None:
+        own = self._asset = env.asset(asset)
+        links = env.sim.world.frames()[0][0, own.body_index(own.own_link_names)[0]]
+        self._link_places = relative_pose(own.live.pose[:1], links)[None, :, :3]  # In the root's frame, at the start.
         weights = torch.tensor(
             [tile.weight for tile in env.terrain.cfg.tiles.values()], dtype=torch.float32, device=env.device
         )
         self._kind_of = functools.partial(torch.bucketize, boundaries=weights.cumsum(0)[:-1] / weights.sum())
         self._has_level = torch.zeros(env.num_envs, dtype=torch.bool, device=env.device)
 
-    def __call__(self, env: TaskEnv, env_ids: Tensor, start: Fraction = 0.5, asset: str | None = None) -> None:
+    def __call__(self, env: TaskEnv, env_ids: Tensor, start: Fraction = 0.5) -> None:
         terrain, (kind, level) = env.terrain, env.rng.uniform(size=2, env_ids=env_ids).T.contiguous()
         terrain.kinds[env_ids] = self._kind_of(kind)
         first_level = (level * (start * terrain.cfg.levels)).long()
         terrain.levels[env_ids] = terrain.levels[env_ids].where(self._has_level[env_ids], first_level)
         self._has_level.index_fill_(0, env_ids, True)
-        pose = env.asset(asset).live.pose[env_ids]
-        pose[:, :2] += terrain.get_origins(env_ids)[:, :2]
-        pose[:, 2] += terrain.get_heights(pose)
-        env.asset(asset).set_local_pose(pose, env_ids)
+        pose, origins = self._asset.live.pose[env_ids], terrain.get_origins(env_ids)
+        links = (pose[:, :3] + origins)[:, None] + rotate(pose[:, None, 3:], self._link_places)
+        pose[:, :2] += origins[:, :2]
+        pose[:, 2] += terrain.get_heights(links, below=True).amax(1)
+        self._asset.set_local_pose(pose, env_ids)
 
     def reset(self, env_ids: Tensor) -> None:
         """Levels outlast an episode."""
+
+    def state_tensors(self) -> dict[str, Tensor]:
+        """What a snapshot keeps."""
+        return {"_has_level": self._has_level}
 
     def reseed(self, env_ids: Tensor) -> None:
         self._has_level.index_fill_(0, env_ids, False)

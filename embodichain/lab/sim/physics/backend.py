@@ -51,7 +51,7 @@ class Backend(Protocol):
         """An MjModel field with a value per env, live and writable, (B, ...). Call `changed` after a write."""
 
     def set_friction(self, envs: Index, friction: Tensor) -> None:
-        """Overrule the sliding friction (N, geoms) wherever it is finite. Of two such, the lower holds.
+        """Overrule the sliding friction (N, `geom_owners`) wherever it is finite. Of two such, the lower holds.
 
         It also makes the friction of the scene's `bouncy_geoms` firm, which would be as lightly damped as they are.
         """

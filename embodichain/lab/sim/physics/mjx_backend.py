@@ -82,6 +82,7 @@ class MjxBackend(ArrayBackend):
         self._pool = struct_of(ContactPool, env=envs, **pool)
         self._parameters: dict[str, Tensor] = {}
         self._friction = zeros(model.ngeom) + torch.inf
+        self._geom_owners = upload(scene.geom_owners(), device)
         self._surfaces = {
             "friction": self._friction,
             "bouncy": zeros(model.ngeom) + upload(scene.bouncy_geoms(), device),
@@ -100,7 +101,7 @@ class MjxBackend(ArrayBackend):
         return self._parameters[name]
 
     def set_friction(self, envs: Index, friction: Tensor) -> None:
-        self._friction[envs] = friction.float()
+        self._friction[envs] = friction[:, self._geom_owners].float()
 
     def set_surface_velocities(self, geoms: Tensor, velocities: Tensor) -> None:
         if "velocity" not in self._surfaces:

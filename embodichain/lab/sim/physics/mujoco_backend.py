@@ -29,7 +29,8 @@ class MujocoBackend:
     def __init__(self, scene: Scene, faults: Tensor, threads: int) -> None:
         model, num_envs = scene.physics_model, len(faults)
         self._model = model
-        self._batch = NativeBatch(_with_moving_surfaces(model), num_envs, threads)
+        solids = _skipped_solids(scene)
+        self._batch = NativeBatch(_without_kinematics(_with_moving_surfaces(model), solids), num_envs, threads)
         self._states = self._batch.states()
         data = scene.start
         self._start = np.empty(self._states.shape[1])
@@ -53,6 +54,8 @@ class MujocoBackend:
             "actuator_forces": np.zeros((num_envs, model.nv), np.float32),
             "accelerations": np.zeros((num_envs, model.nv), np.float32),
             "readings": np.zeros((num_envs, model.nsensordata), np.float32),
+            "geom_owner": scene.geom_owners(),
+            "solid_poses": _geom_poses(model, solids),
             "bouncy": scene.bouncy_geoms(),
             "limited_places": places,
             "speed_limits": speed_limits,
@@ -68,6 +71,7 @@ class MujocoBackend:
         self._set(
             **{size: getattr(model, size) for size in ("nbody", "nsite", "nv", "ngeom", "nactuator", "nsensordata")}
         )
+        self._set(first_solid=solids.start, solid_count=len(solids))
         self._set(limited_count=len(places), firm_solref=firm_solref(scene.dt))
         self._set(dt=model.opt.timestep, is_discrete=model.opt.integrator == mujoco.mjtIntegrator.mjINT_DISCRETE)
         self._set(needs_full_forward=self._job["is_discrete"] or _actuation_needs_full_forward(model))
@@ -88,7 +92,7 @@ class MujocoBackend:
 
     def set_friction(self, envs: Index, friction: Tensor) -> None:
         if "friction" not in self._arrays:
-            self._arrays["friction"] = np.full((len(self._states), self._model.ngeom), np.inf)
+            self._arrays["friction"] = np.full((len(self._states), friction.shape[1]), np.inf)
             self._set(friction=self._arrays["friction"].ctypes.data)
         self._arrays["friction"][host_rows(envs)] = friction.numpy()
 
@@ -224,6 +228,30 @@ def _with_moving_surfaces(model: mujoco.MjModel) -> mujoco.MjModel:
         model = copy.copy(model)
         model.geom_surfacevel[on_mocap] += _CREEP
         model.flg_surfacevel = True
+    return model
+
+
+def _skipped_solids(scene: Scene) -> range:
+    """The terrain's solids that kinematics can skip. Rays need it, and collisions go by a count of geoms under 2."""
+    has_rays = (scene.physics_model.sensor_type == mujoco.mjtSensor.mjSENS_RANGEFINDER).any()
+    has_no_midphase = scene.physics_model.opt.disableflags & int(mujoco.mjtDisableBit.mjDSBL_MIDPHASE)
+    return range(0) if has_rays or has_no_midphase else scene.solid_geoms()[2:]
+
+
+def _geom_poses(model: mujoco.MjModel, geoms: range) -> np.ndarray:
+    """The position, the quaternion and the matrix of some of the world's geoms, (geoms, 16)."""
+    if not geoms:
+        return np.zeros((0, 16))
+    mujoco.mj_kinematics(model, data := mujoco.MjData(model))
+    return np.c_[data.geom_xpos, data.geom_xquat, data.geom_xmat][geoms]
+
+
+def _without_kinematics(model: mujoco.MjModel, solids: range) -> mujoco.MjModel:
+    """A model that does not place the world's last geoms in every substep. Its midphase still finds them."""
+    if solids:
+        model = copy.copy(model)
+        model.body_geomnum[0] -= len(solids)
+        model.opt.disableflags |= int(mujoco.mjtDisableBit.mjDSBL_AUTORESET)  # The callbacks see to that.
     return model
 
 

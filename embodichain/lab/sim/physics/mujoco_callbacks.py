@@ -27,14 +27,14 @@ ROW = record_dtype(ContactRow)
 
 _SETTINGS = (
     "substeps stage capacity nbody nsite nv ngeom nactuator nsensordata jacobian_frame needs_full_forward "
-    "load_count deferred_count limited_count is_discrete nC"
+    "load_count deferred_count limited_count is_discrete nC first_solid solid_count"
 )
 _REPORTS = "any_unfinished"
 _ADDRESSES = (
     "geom_actor geom_body frame_body body_root rows bounds lost progress wanted_rows faults "
     "stages poses velocities applied_forces actuator_forces accelerations jacobians load_bodies loads old_qvel "
     "deferred_columns deferred_controls waits friction bouncy readings "
-    "limited_places speed_limits drive_loads uncut_controls gainprm biasprm inertias biases"
+    "limited_places speed_limits drive_loads uncut_controls gainprm biasprm inertias biases geom_owner solid_poses"
 )
 JOB = np.dtype(
     [
@@ -80,7 +80,7 @@ mj_makeM, mj_factorM, mj_collision = map(_mujoco, ("mj_makeM", "mj_factorM", "mj
 mj_makeConstraint, mj_island = map(_mujoco, ("mj_makeConstraint", "mj_island"))
 mj_projectConstraint, mj_energyPos = map(_mujoco, ("mj_projectConstraint", "mj_energyPos"))
 mj_sensorPos, mj_sensorVel = map(_mujoco, ("mj_sensorPos", "mj_sensorVel"))
-mj_fwdPosition = _mujoco("mj_fwdPosition")
+mj_fwdPosition, mj_resetData = map(_mujoco, ("mj_fwdPosition", "mj_resetData"))
 mj_forwardSkip = _mujoco("mj_forwardSkip", types.intc, types.intc)
 _POSITION_STAGE = int(mjtStage.mjSTAGE_POS)
 mj_contactForce = _mujoco("mj_contactForce", types.intc, _POINTER)
@@ -249,7 +249,7 @@ def _copy_readings(data: Any, job: Any, env: int) -> None:
 @_inlined
 def _overrule_friction(data: Any, job: Any, env: int) -> None:
     friction, bouncy = (
-        _of_env(job.friction, env, (job.ngeom,), np.float64),
+        _of_env(job.friction, env, (job.nbody + 1,), np.float64),
         carray(_pointer(job.bouncy), job.ngeom, np.bool_),
     )
     contacts = carray(_pointer(data.contact), data.ncon, CONTACT)
@@ -258,7 +258,7 @@ def _overrule_friction(data: Any, job: Any, env: int) -> None:
         for side in range(2):
             geom = contact.geom[side]
             if geom >= 0:
-                lower = min(lower, friction[geom])
+                lower = min(lower, friction[carray(_pointer(job.geom_owner), job.ngeom, np.int32)[geom]])
                 if bouncy[geom]:
                     contact.solreffriction[0] = job.firm_solref[0]
                     contact.solreffriction[1] = job.firm_solref[1]
@@ -266,6 +266,21 @@ def _overrule_friction(data: Any, job: Any, env: int) -> None:
             for tangent in range(2):
                 contact.friction[tangent] = max(lower, LEAST_FRICTION)
             contact.dim = 1 if lower < LEAST_FRICTION else max(contact.dim, SLIDING_CONDIM)
+
+
+@_inlined
+def _place_solids(data: Any, job: Any) -> None:
+    """Write the poses of a terrain's solids, which kinematics skips, unless this thread's data still has them."""
+    if job.solid_count:
+        end, poses = job.first_solid + job.solid_count, _doubles(job.solid_poses, job.solid_count, 16)
+        if (
+            _doubles(data.geom_xpos, end, 3)[-1, 2] != poses[-1, 2]
+            or _doubles(data.geom_xmat, end, 9)[-1, 8] != poses[-1, 15]
+        ):
+            for address, first, width in ((data.geom_xpos, 0, 3), (data.geom_xquat, 3, 4), (data.geom_xmat, 7, 9)):
+                for solid in range(job.solid_count):
+                    for column in range(width):
+                        _doubles(address, end, width)[job.first_solid + solid, column] = poses[solid, first + column]
 
 
 @_inlined
@@ -289,7 +304,19 @@ def _position_stage(m: Any, d: Any, job: Any, env: int) -> None:
 
 
 @_inlined
+def _reset_if_diverged(m: Any, d: Any, job: Any) -> None:
+    """In place of MuJoCo's own reset, which would wipe the solids' poses and at once collide with them."""
+    if job.solid_count and _faults(carray(d, 1)[0], job) == DIVERGED:
+        mj_resetData(m, d)
+
+
+@_inlined
 def _step1(m: Any, d: Any, job: Any, env: int) -> None:
+    if job.solid_count:
+        mj_checkPos(m, d)
+        mj_checkVel(m, d)
+        _reset_if_diverged(m, d, job)
+        _place_solids(carray(d, 1)[0], job)
     if job.friction:
         mj_checkPos(m, d)
         mj_checkVel(m, d)
@@ -302,6 +329,7 @@ def _step1(m: Any, d: Any, job: Any, env: int) -> None:
 
 @_inlined
 def _forward(m: Any, d: Any, job: Any, env: int) -> None:
+    _place_solids(carray(d, 1)[0], job)
     if job.friction:
         _position_stage(m, d, job, env)
         mj_forwardSkip(m, d, _POSITION_STAGE, 0)
@@ -405,6 +433,7 @@ def step(m: Any, d: Any, env: int, argument: Any) -> None:
             _swap_velocities(data, job, env, False)
         _cut_controls(data, job, env)
         mj_step2(m, d)
+        _reset_if_diverged(m, d, job)
         _restore_controls(data, job, env, True)
         if wants_loads:  # All else that they rest on is still as it was before the integration.
             _swap_velocities(data, job, env, True)

@@ -72,6 +72,7 @@ def _only(name: str, fields: str) -> Any:
 
 _ARRAYS = "xpos xquat site_xpos site_xquat subtree_com cvel cacc cfrc_int qfrc_actuator qvel qacc"
 _ARRAYS += " sensordata qpos actuator_force qfrc_smooth qfrc_constraint M qfrc_bias qfrc_gravcomp"
+_ARRAYS += " geom_xpos geom_xquat geom_xmat"
 DATA = _only("mjData", f"ncon contact warning ctrl {_ARRAYS}")
 CONTACT = _only("mjContact", "dist pos frame surfacevel geom dim friction solreffriction")
 WARNING = _struct("mjWarningStat")

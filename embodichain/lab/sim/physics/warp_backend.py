@@ -40,6 +40,7 @@ def _overrule_friction(
     count: wp.array[int],
     pool: ContactPool,
     overruled: wp.array2d[float],
+    owners: wp.array[int],
     bouncy: wp.array[wp.bool],
     firm: wp.vec2,
     friction: wp.array[_Friction],
@@ -51,7 +52,7 @@ def _overrule_friction(
     if index < count[0] and wp.min(geoms) >= 0:
         if bouncy[geoms[0]] or bouncy[geoms[1]]:
             solreffriction[index] = firm
-        lower = wp.min(overruled[pool.env[index], geoms[0]], overruled[pool.env[index], geoms[1]])
+        lower = wp.min(overruled[pool.env[index], owners[geoms[0]]], overruled[pool.env[index], owners[geoms[1]]])
         if wp.isfinite(lower):
             friction[index][0] = wp.max(lower, LEAST_FRICTION)
             friction[index][1] = wp.max(lower, LEAST_FRICTION)
@@ -85,7 +86,10 @@ def buffer_sizes(scene: Scene) -> tuple[int, int]:
     points = np.select([kinds == mjtGeom.mjGEOM_SPHERE, kinds == mjtGeom.mjGEOM_CAPSULE], [1, 2], 4).sum()
     # A robot with many links touches with few at once. Loose objects also touch each other.
     contacts = cfg.max_contacts or int(
-        min(points, 48) * (1 + bool(model.nhfield)) + 8 * len(scene.free_joints) + 8 + 4 * model.npair
+        min(points, 48) * (1 + bool(model.nhfield or scene.solid_geoms()))
+        + 8 * len(scene.free_joints)
+        + 8
+        + 4 * model.npair
     )
     rows_per_contact = 2 * (max(3, *model.geom_condim, *model.pair_dim, 0) - 1)
     others = 6 * model.neq + np.count_nonzero(model.dof_frictionloss) + model.jnt_limited.sum() + 2 * model.ntendon
@@ -114,7 +118,7 @@ class WarpBackend(ArrayBackend):
         self._views: dict[str, Tensor] = {}
         self._parameters: dict[str, Tensor] = {}
         self._friction: Tensor | None = None
-        self._bouncy = upload(scene.bouncy_geoms(), self._device)
+        self._bouncy, self._geom_owners = (upload(x, self._device) for x in (scene.bouncy_geoms(), scene.geom_owners()))
         self._has_misplaced_geoms = False
         self.graphs = Graphs(self._device)
         super().__init__(scene, faults, min(2 * contacts, constraints))
@@ -139,11 +143,12 @@ class WarpBackend(ArrayBackend):
     def set_friction(self, envs: Index, friction: Tensor) -> None:
         if self._friction is None:
             with torch.inference_mode(False):
-                self._friction = self._applied.new_full((self._num_envs, self._model.ngeom), torch.inf)
+                self._friction = self._applied.new_full((self._num_envs, friction.shape[1]), torch.inf)
             inputs = [
                 self._d.nacon,
                 self._pool,
                 wp.from_torch(self._friction),
+                wp.from_torch(self._geom_owners),
                 wp.from_torch(self._bouncy),
                 wp.vec2(firm_solref(self._model.opt.timestep)),
                 self._d.contact.friction,

@@ -198,13 +198,12 @@ class World:
         return self.nominal(name).expand(self.num_envs, *self.nominal(name).shape)
 
     def nominal(self, name: str) -> Tensor:
-        """A field as the scene's model has it, or "geom_owners". It must not be written to."""
+        """A field as the scene's model has it. It must not be written to."""
         if self._nominal[0] is not self.scene:
             self._nominal = self.scene, {}
         if name not in (known := self._nominal[1]):
-            values = self.scene.actors.geom_owners(self.model) if name == "geom_owners" else getattr(self.model, name)
             with torch.inference_mode(False):
-                known[name] = upload(values, self.device)
+                known[name] = upload(getattr(self.model, name), self.device)
         return known[name]
 
     def new_revision(self) -> None:
@@ -298,7 +297,7 @@ class World:
         if self.friction is None:
             self.friction = self._configured_friction()
         put(self.friction, envs, bodies, friction.double())
-        backend.set_friction(envs, self.friction[envs][:, self.nominal("geom_owners")])
+        backend.set_friction(envs, self.friction[envs])
         self.changed(envs, moved=False)
 
     def _present_backend(self) -> Backend:
@@ -368,7 +367,7 @@ class World:
             or np.isfinite(self.scene.body_friction()).any()
             or self.scene.bouncy_geoms().any()
         ):
-            new.set_friction(ALL, friction[:, self.nominal("geom_owners")])
+            new.set_friction(ALL, friction)
         self._built, self._kinematic = (self.scene, new), kinematic
         self.launchers.clear()
         return new

@@ -27,6 +27,7 @@ class Actors:
         of_bodies: The actor of each of the scene's bodies. What is welded into a loose object shares its number.
         of_furniture: The actor of each named geom of a file's world body, by "uid/name".
         geom_numbers: A number for each named geom, by "uid/name", which also lasts as the scene grows.
+        solid_bodies: The body that each of the terrains' solids belongs to, by "uid/name".
         has_scenery: Whether a camera could see what is no actor: unnamed geoms and sites of the world, or tendons.
     """
 
@@ -35,9 +36,12 @@ class Actors:
         self.of_furniture: dict[str, int] = {}
         self.geom_numbers: dict[str, int] = {}
         self.has_scenery = False
+        self.solid_bodies: dict[str, int] = {}
         self._ground = [GROUND] if has_ground else []
         for part in parts:
             model, own = part.model, np.arange(part.model.nbody)
+            if part.solids:
+                self.solid_bodies |= {f"{part.uid}/{geom.name}": len(bodies) for geom in part.solids.geoms}
             is_merged = np.isin(model.body_rootid, part.objects) & (model.body_weldid == model.body_rootid)
             bodies += (count + np.where(is_merged, model.body_rootid, own))[1:].tolist()
             count += model.nbody - 1
@@ -54,12 +58,15 @@ class Actors:
     def of_geoms(self, model: mujoco.MjModel) -> np.ndarray:
         """The actor of each geom in a model of the scene."""
         named = self.of_furniture | dict.fromkeys(self._ground, GROUND_ACTOR)
-        return with_named_geoms(model, self.of_bodies[model.geom_bodyid], named)
+        return with_named_geoms(model, self.of_bodies[self._geom_bodies(model)], named)
 
     def geom_owners(self, model: mujoco.MjModel) -> np.ndarray:
         """The body of each geom, but 0 for the ground and -1 for the rest of the world body."""
-        bodies = np.where(model.geom_bodyid > 0, model.geom_bodyid, -1)
-        return with_named_geoms(model, bodies, dict.fromkeys(self._ground, 0))
+        bodies = self._geom_bodies(model)
+        return with_named_geoms(model, np.where(bodies > 0, bodies, -1), dict.fromkeys(self._ground, 0))
+
+    def _geom_bodies(self, model: mujoco.MjModel) -> np.ndarray:
+        return with_named_geoms(model, model.geom_bodyid, self.solid_bodies)
 
 
 def with_named_geoms(model: mujoco.MjModel, values: np.ndarray, named: dict[str, int]) -> np.ndarray:

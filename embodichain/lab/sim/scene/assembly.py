@@ -125,6 +125,11 @@ class Scene:
         """The actor of each geom in one of the two models."""
         return self.actors.of_geoms(model)
 
+    def solid_geoms(self) -> range:
+        """The geoms of `physics_model` that are terrains' solids."""
+        end = int(self.physics_model.body_geomnum[0])
+        return range(end - len(self.actors.solid_bodies), end)
+
     def geom_variants(self) -> np.ndarray:
         """For each geom of `model`, the variant of its body in which alone it is seen, whatever its group; or -1."""
         variants = np.full(self.model.ngeom, -1, np.int32)
@@ -137,6 +142,10 @@ class Scene:
         """The configured friction of the ground, of each other body, and last of files' world geoms; inf if none."""
         return self._by_owner(self.cfg.ground_friction, [part.friction for part in self.parts], None, np.inf)
 
+    def geom_owners(self) -> np.ndarray:
+        """For each geom of `physics_model`, its entry in `body_friction`, as int32."""
+        return self.actors.geom_owners(self.physics_model) % np.int32(self.physics_model.nbody + 1)
+
     def geom_friction(self, model: mujoco.MjModel) -> np.ndarray:
         """`body_friction` for each geom of one of the two models."""
         return self.body_friction()[self.actors.geom_owners(model)]
@@ -145,7 +154,7 @@ class Scene:
         """The mask of the geoms in `physics_model` that have a bounce."""
         shared = self.cfg.contact_bounce
         bounces = self._by_owner(shared, [part.bounce or shared for part in self.parts], shared, 0)
-        return bounces[self.actors.geom_owners(self.physics_model)] > 0
+        return bounces[self.geom_owners()] > 0
 
     def _by_owner(self, ground: Any, of_parts: list[Any], furniture: Any, default: float) -> np.ndarray:
         bodies = [x for part, x in zip(self.parts, of_parts, strict=True) for _ in range(1, part.model.nbody)]
@@ -167,6 +176,11 @@ class Scene:
             surfaces.set_springs(child, part, self.cfg, self.dt)
             adopt_settings(child, spec)
             spec.attach(child, prefix=f"{part.uid}/", frame=spec.worldbody.add_frame())
+        for part in self.parts:  # Last among the world's geoms, as `solid_geoms` says.
+            if part.solids:
+                surfaces.set_springs(child := part.solids.copy(), part, self.cfg, self.dt)
+                adopt_settings(child, spec)
+                spec.attach(child, prefix=f"{part.uid}/", frame=spec.worldbody.add_frame())
         if height is not None:
             floors.share_out_contacts(spec, self.parts)
         for body in spec.bodies[1:] if self.shifts_mass else ():

@@ -1,6 +1,7 @@
 """What a user should be warned of when a part joins a scene."""
 
 import copy
+import dataclasses
 from collections.abc import Iterator
 
 import mujoco
@@ -21,7 +22,7 @@ def scene_warnings(scene: Scene, is_too_late: bool) -> Iterator[str]:
     """
     *earlier, part = scene.parts
     scene.options  # noqa: B018  (It raises if the parts disagree.)
-    alone = Scene(scene.cfg, [part])
+    alone = Scene(scene.cfg, [dataclasses.replace(part, solids=None)])
     if alone.physics_model.nbody == 1:
         return
     if scene.cfg.ground:
@@ -36,11 +37,15 @@ def scene_warnings(scene: Scene, is_too_late: bool) -> Iterator[str]:
 
 def _moved_floors(earlier: list[Part], part: Part) -> Iterator[str]:
     before, height = ground_height(earlier), ground_height([*earlier, part])
-    if part.floors and part.bottom > height + _DEEP_IN_THE_GROUND and not any(x.model.nhfield for x in earlier):
+    if (
+        part.floors
+        and part.bottom > height + _DEEP_IN_THE_GROUND
+        and not any(x.solids or x.model.nhfield for x in earlier)
+    ):
         moved = f"at {part.bottom:g} m, is replaced by the ground at {height:g}"
         yield f"the floor of {part.uid!r}, {moved}; ground=False keeps it"
     standing = [other.uid for other in earlier if other.model.nv]
-    if standing and not part.model.nhfield and height < before - _DEEP_IN_THE_GROUND:
+    if standing and not (part.solids or part.model.nhfield) and height < before - _DEEP_IN_THE_GROUND:
         yield f"{part.uid!r} takes the ground under {standing} down to {height:g} m; raise its init_pos to keep it up"
 
 

@@ -44,6 +44,8 @@ class Part:
     """The speed limits of drives, by their joints' names."""
     variants: Variants | None = None
     """A rigid object's."""
+    solids: mujoco.MjSpec | None = None
+    """A terrain's named geoms, which act as its body's. They join the world, where MuJoCo searches them fastest."""
 
     def named_geoms(self) -> list[Any]:
         """The model's views of the geoms that the file gives a name."""

@@ -41,7 +41,7 @@ def set_springs(spec: mujoco.MjSpec, part: Part | None, cfg: SimulationManagerCf
         time = max(softness or 0, _FIRMEST * dt)
         ratio = _damping_ratio(bounce, time / dt) if bounce else 1.0
         solref = (-1 / time**2, -2 * ratio / time) if is_own else (time / ratio, ratio)
-    elif part and not part.is_file and not part.model.nhfield and cfg.contact_preset == "firm":
+    elif part and not part.is_file and not part.solids and cfg.contact_preset == "firm":
         solref = firm_solref(dt)
     else:
         return

@@ -9,7 +9,8 @@ from pydantic import Field
 from tensordict import TensorDict
 from torch import Tensor
 
-from embodichain.lab.sim.assets import Node
+from embodichain.lab.sim.assets import Node, Terrain
+from embodichain.lab.sim.assets.columns import meet_terrain
 from embodichain.lab.sim.render import RangeFinder, check_drawable
 from embodichain.lab.sim.render.lanes import FAST_MATH, MISS, unchecked
 from embodichain.lab.sim.sensors.base import register_sensor
@@ -18,7 +19,7 @@ from embodichain.utils import ConfigError, configclass
 from embodichain.utils.field_types import Count, NonNegative, Positive, Range
 from embodichain.utils.kernels import Launcher
 from embodichain.utils.memory import check_fits
-from embodichain.utils.tensors import known_ids
+from embodichain.utils.tensors import known_ids, upload
 
 if TYPE_CHECKING:
     from embodichain.lab.sim.manager import SimulationManager
@@ -156,6 +157,7 @@ class RangeSensor(MountedSensor):
         out = torch.empty_like(distance)
         self._clip(len(out), distance=distance, is_valid=is_valid, offset=offset, limit=limit, out=out)
         return out
+        self._meet_terrains: list[Launcher] = []
 
     def check_asset(self, model: Any) -> None:
         check_drawable(model)
@@ -164,15 +166,17 @@ class RangeSensor(MountedSensor):
         """Cast the rays of those of `env_ids`, or of all envs, that have changed since they were last cast."""
         if self._finder is None or self._finder.renderer is not self.sim.renderer:
             parent, limits = self._mount.parent, (getattr(self.cfg, "min_range", 0.0), self.cfg.max_range)
-            ignored = _carrier_of(parent) if parent and self.cfg.ignore_parent else ()
-            mount = body_of(parent) if parent else 0
+            ignored = _carrier_of(parent) if parent and self.cfg.ignore_parent else set()
+            ignored, mount = ignored | self._take_terrains(), body_of(parent) if parent else 0
             self._finder = RangeFinder(
                 self.sim.renderer, self.cfg.rays(), limits, ignored, self._reads_inside, self._out, mount
             )
         world = self.world
         if len(ids := self._stale.find(world, env_ids)):
             envs = known_ids(ids, self.num_instances, self.device)
-            self._finder.cast(world.frames()[0], world.shapes.looks, self.get_arena_pose(), envs)
+            self._finder.cast(world.frames()[0], world.shapes.looks, poses := self.get_arena_pose(), envs)
+            for meet in self._meet_terrains:
+                meet(len(envs), envs=envs, poses=poses)
             self._stale.clear(world, ids)
 
     def after_noise(self, noisy: TensorDict, clean: TensorDict, env_ids: Tensor) -> None:
@@ -184,6 +188,10 @@ class RangeSensor(MountedSensor):
             noisy["position"].addcmul_(directions, (noisy["distance"] - clean["distance"])[..., None])
         noisy["position"].mul_(noisy["is_valid"][..., None])
         noisy["distance"].mul_(noisy["is_valid"])
+
+    def _take_terrains(self) -> set[int]:
+        """Fill `_meet_terrains`. Returns the bodies that the range finder need then not look at."""
+        return set()
 
 
 def _carrier_of(parent: Node) -> set[int]:
@@ -201,6 +209,16 @@ class HeightScan(RangeSensor):
 
     def _turning(self) -> str:
         return "yaw"
+
+    def _take_terrains(self) -> set[int]:
+        """A terrain knows what lies straight under a point, far sooner than a ray can find it."""
+        terrains = [asset for asset in self.sim.assets.values() if isinstance(asset, Terrain)]
+        terrains = [x for x in terrains if not (self.cfg.ignore_parent and x.uid == self.cfg.offset.parent)]
+        is_upright = not any(self.cfg.offset.quat[:2])
+        arguments = {"origins": upload(self.cfg.rays()[0], self.device, torch.float32), **self._out}
+        arguments |= {"reach": self.cfg.max_range * is_upright, "divides_from": 2**14 // self.cfg.num_rays}
+        self._meet_terrains = [Launcher(meet_terrain, self.device, columns=x.columns, **arguments) for x in terrains]
+        return {x.body_ids[x.root_name] for x in terrains if is_upright}
 
 
 @register_sensor("Lidar", LidarCfg)
