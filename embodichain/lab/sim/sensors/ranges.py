@@ -148,6 +148,7 @@ class RangeSensor(MountedSensor):
             check_drawable(part.model)
         self._out = self._allocate(distance=(rays,), position=(rays, 3), is_valid=(rays,))
         self._finder: RangeFinder | None = None
+        self._meet_terrains: list[Launcher] = []
         self._clip = Launcher(_clip, self.device, divides_from=_RAYS_WORTH_DIVIDING // rays)
 
     def get_clipped(self, offset: float, limit: float, clean: bool = False) -> Tensor:
@@ -157,7 +158,6 @@ class RangeSensor(MountedSensor):
         out = torch.empty_like(distance)
         self._clip(len(out), distance=distance, is_valid=is_valid, offset=offset, limit=limit, out=out)
         return out
-        self._meet_terrains: list[Launcher] = []
 
     def check_asset(self, model: Any) -> None:
         check_drawable(model)
