@@ -23,6 +23,7 @@ from pathlib import Path
 
 import mujoco
 import numpy as np
+from scipy.spatial.transform import Rotation
 
 from embodichain.lab.sim import Robot, SimulationManager, SimulationManagerCfg
 from embodichain.lab.sim.cfg import JointDrivePropertiesCfg, RobotCfg
@@ -81,6 +82,8 @@ def keep_our_inertias(spec: mujoco.MjSpec, robot: Robot) -> None:
 
 def keep_our_couplings(spec: mujoco.MjSpec, robot: Robot) -> None:
     ours = robot.sim.mj_model
+    for equality in list(spec.equalities):
+        spec.delete(equality)
     for equality in map(ours.equality, range(ours.neq)):
         first, second = (ours.joint(x[0]).name.removeprefix("it/") for x in (equality.obj1id, equality.obj2id))
         settings = {"data": equality.data, "solref": equality.solref, "solimp": equality.solimp}
@@ -106,12 +109,39 @@ def keep_our_frictions(spec: mujoco.MjSpec, robot: Robot) -> None:
             geom.friction, geom.condim = ours.geom_friction[body.geomadr[0]], ours.geom_condim[body.geomadr[0]]
 
 
+def keep_our_meshes(spec: mujoco.MjSpec, robot: Robot) -> None:
+    """Which of a hull's vertices MuJoCo takes as contact points depends on their order, which conversion changes."""
+    ours, plain = robot.sim.world.scene.parts[0].spec, spec.compile()
+    for body in spec.bodies[1:]:
+        theirs, own = _mesh_bounds(plain, body.name), _mesh_bounds(robot.sim.physics_model, f"it/{body.name}")
+        if len(theirs) == len(own) and not np.allclose(theirs, own, atol=1e-5):
+            raise Mismatch(f"the collision meshes of {body.name} lie elsewhere")
+    for geom in [geom for geom in spec.geoms if geom.type == mujoco.mjtGeom.mjGEOM_MESH]:
+        spec.delete(geom)
+    for index, geom in enumerate(geom for geom in ours.geoms if geom.meshname and geom.contype):
+        mesh = ours.mesh(geom.meshname)
+        shape = {field: getattr(mesh, field) for field in ("uservert", "userface", "scale", "inertia")}
+        name = spec.add_mesh(name=f"ours_{index}", **shape).name
+        spec.body(geom.parent.name).add_geom(type=geom.type, meshname=name, pos=geom.pos, quat=geom.quat)
+
+
+def _mesh_bounds(model: mujoco.MjModel, link: str) -> list[np.ndarray]:
+    """The lowest and highest corner of each of a link's collision meshes, in its frame."""
+    bounds, is_solid = [], (model.geom_type == mujoco.mjtGeom.mjGEOM_MESH) & (model.geom_contype != 0)
+    for geom in map(model.geom, np.flatnonzero(is_solid & (model.geom_bodyid == model.body(link).id))):
+        first, count = model.mesh_vertadr[geom.dataid[0]], model.mesh_vertnum[geom.dataid[0]]
+        points = Rotation.from_quat(geom.quat, scalar_first=True).apply(model.mesh_vert[first : first + count])
+        bounds.append(geom.pos + np.stack([points.min(0), points.max(0)]))
+    return bounds
+
+
 Rule = Callable[[mujoco.MjSpec, Robot], None]
 RULES: dict[str, Rule] = {"a fixed base, or links that always overlap, do not collide": keep_our_exclusions}
 """Each makes a plain spec follow one rule of the manual."""
 URDF_RULES: dict[str, Rule] = {
+    "meshes are converted, with a hull for each object of an OBJ": keep_our_meshes,
     "a missing or impossible inertia": keep_our_inertias,
-    "mimic joints follow": keep_our_couplings,
+    "mimic joints follow stiffly": keep_our_couplings,
     "locked joints, and limits that mean none": keep_our_limits,
     "PyBullet's contact friction": keep_our_frictions,
 }
@@ -154,9 +184,9 @@ def _check_on(path: Path, ground: bool) -> list[str]:
 
         def problem(names: list[str], is_chaotic: bool = True) -> Mismatch | None:
             spec = plain_spec(path)
-            for name in names:
-                rules[name](spec, robot)
             try:
+                for name in names:
+                    rules[name](spec, robot)
                 if is_urdf:
                     _compare_urdf_numbers(spec.compile(), robot)
                 elif not ground:
