@@ -4,8 +4,8 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --e
 
 .PHONY: demo test lint docs bench
 
-demo: .venv/core.installed
-	$(BIN)/embodichain demo
+demo: .venv/train.installed
+	$(BIN)/embodichain demo --train
 
 test: .venv/dev.installed
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 --dist worksteal
@@ -25,5 +25,5 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/%.installed: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) "$(if $(filter core,$*),.,.[$*])"
+	$(INSTALL) ".[$*]"
 	touch $@

@@ -45,9 +45,9 @@ observations:
       joint_velocities: {noise: 1.5}
 
 rewards:
-  track_linear_velocity: {weight: 2.0, params: {tolerance: 0.35}}
+  track_linear_velocity: {weight: 3.0, params: {tolerance: 0.35}}
   track_yaw_rate: {weight: 0.75, params: {tolerance: 0.5}}
-  feet_air_time: {weight: 50.0, params: {target: 0.1, minimum: 0.1, maximum: 0.2}}
+  feet_air_time: {weight: 50.0, params: {target: 0.08, minimum: 0.04, maximum: 0.2}}
   feet_slip: {weight: -0.1}
   uneven_gait: {weight: -20.0}
   airborne: {weight: -0.5}
@@ -58,7 +58,7 @@ rewards:
   joint_deviation: {weight: -0.2}
   joint_limits: {weight: -1.0}
   action_rate: {weight: -0.04}
-  termination: {weight: -200.0}
+  termination: {weight: -50.0}
 
 terminations:
   body_contact: {params: {force: 1.0}}
@@ -69,5 +69,15 @@ events:
   push: {every: [5, 10], params: {speed: 0.5}}
 
 train:
-  num_envs: 256
-  max_steps: 5_000_000
+  num_envs: 128
+  max_steps: 500_000
+  mirror: true
+  averaging: 0.03
+  ppo:
+    num_learning_epochs: 3
+    clip_param: 0.6
+    desired_kl: 0.1
+    gamma: 0.97
+    lam: 0.9
+    use_clipped_value_loss: false
+    critic_learning_rate: 0.002

@@ -18,7 +18,7 @@ from embodichain.data import RecordEpisodes
 from embodichain.lab.gym import TaskCfg, TaskEnv, to_numpy
 from embodichain.lab.gym.adapters import BatchedEnv
 from embodichain.lab.gym.task_files import load_task
-from embodichain.learn.ppo import all_inputs
+from embodichain.learn.networks import all_inputs
 from embodichain.learn.rsl_rl_env import RslRlEnv
 from embodichain.learn.sb3_env import Sb3Env
 from embodichain.learn.torchrl_env import TorchRLEnv

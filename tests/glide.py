@@ -24,6 +24,23 @@ def envs_seen(env, env_ids):
     return len(env_ids)
 
 
+def goal(env):
+    return env.commands["goal"][:, :1].sign()
+
+
+def goal_at_first(env):
+    """Shown in an episode's first step alone."""
+    return goal(env) * (env.episode_length_buf[:, None] == 0)
+
+
+def toward_goal(env):
+    return 10 * env.action[:, 0] * goal(env)[:, 0] * (env.episode_length_buf > 1)
+
+
+def to_the_mark(env):
+    return 10 * (1 - env.robot.get_qpos())
+
+
 @register_env("Tests/Glide-v0")
 def glide():
     return TaskCfg(

@@ -16,6 +16,7 @@ from embodichain.lab.sim.shapes import CubeCfg, SphereCfg
 G = 9.81
 DT = 0.005
 VELOCITY_TASK = "EmbodiChain/QuadrupedVelocity-v0"
+RELEASED_RUN = Path(__file__).parent / "learn/version_1"
 QUADRUPED = configs.FOLDER / "robots" / "quadruped.xml"
 TORCHRUN = [
     "-m",

@@ -9,7 +9,6 @@ import tyro
 from gymnasium.error import Error as GymnasiumError
 
 from embodichain.registry import VELOCITY_TASK, registered_ids
-from embodichain.utils.extras import MissingExtra
 
 Assignments = Annotated[tuple[tuple[str, ...], ...], tyro.conf.UseAppendAction, tyro.conf.arg(metavar="KEY=VALUE ...")]
 Format = Literal["hdf5", "lerobot"]
@@ -20,17 +19,18 @@ def list_tasks() -> None:
     print("\n".join(registered_ids()))
 
 
-def demo(num_envs: int = 256, seconds: float = 6.0, out: Path = Path()) -> None:
-    """Walk quadrupeds with the shipped policy, and film one. Then lift a cube, and show what a stereo camera sees.
+def demo(num_envs: int = 256, seconds: float = 6.0, out: Path = Path(), train: bool = False) -> None:
+    """Walk quadrupeds with a trained policy, and film one. Then lift a cube, and show what a stereo camera sees.
 
     Args:
         num_envs: How many robots to step.
         seconds: Simulated time.
         out: The folder to write walk.gif, gait.png and cameras.png into.
+        train: First train the policy from nothing, in place of the one that ships.
     """
     from embodichain.cli.demo_run import run_demo
 
-    run_demo(num_envs, seconds, out)
+    run_demo(num_envs, seconds, out, train)
 
 
 def inspect(file: tyro.conf.Positional[str], out: Path = Path("robot.png"), set: Assignments = ()) -> None:
@@ -51,6 +51,8 @@ def train(
     *,
     out: Path,
     seed: int | None = None,
+    seeds: tuple[int, ...] = (),
+    init_from: Path | None = None,
     num_envs: int | None = None,
     max_steps: float | None = None,
     device: str | None = None,
@@ -58,12 +60,14 @@ def train(
     config: Path | None = None,
     set: Assignments = (),
 ) -> None:
-    """Train a policy with rsl_rl's PPO. Under torchrun, every rank runs this same command.
+    """Train a policy with rsl_rl's PPO or SAC. Under torchrun, every rank runs this same command.
 
     Args:
         task: A task's id, "package.module:id" for one of your own, or a YAML or JSON file.
         out: A new folder for the run.
-        seed: The default of this and of the next three is in the task's config.
+        seed: The defaults of this and of the other numbers are in the task's config.
+        seeds: Train a run for each, in folders under --out, and compare them.
+        init_from: A run, or one of its checkpoints, whose networks to start from.
         num_envs: Envs on each rank.
         max_steps: Env steps over all ranks, such as 5e6.
         device: Where envs and networks run.
@@ -71,59 +75,95 @@ def train(
         config: A YAML or JSON file to lay over the task.
         set: Changes to lay over that, such as rewards.tilt.weight=-1.
     """
-    # Torch reads these as it loads. Without them its idle threads spin on the cores that physics needs.
-    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
-    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     from embodichain.cli.train_run import run_training
 
     flags = {"train.seed": seed, "train.num_envs": num_envs, "train.max_steps": max_steps, "sim.device": device}
-    run_training(task, _changes(config, set, flags), out, resume)
+    run_training(
+        task, _changes(config, set, flags | {"train.init_from": init_from and str(init_from)}), out, resume, seeds
+    )
+
+
+def distill(
+    teacher: tyro.conf.Positional[Path],
+    *,
+    out: Path,
+    seed: int | None = None,
+    seeds: tuple[int, ...] = (),
+    num_envs: int | None = None,
+    max_steps: float | None = None,
+    device: str | None = None,
+    resume: bool = False,
+    config: Path | None = None,
+    set: Assignments = (),
+) -> None:
+    """Train a student with other inputs to act as a trained policy does. Its task starts as the teacher's.
+
+    Args:
+        teacher: A run's folder, or one of its checkpoints.
+        out: A new folder for the student's run.
+        seed: As for train.
+        seeds: As for train.
+        num_envs: Envs on each rank.
+        max_steps: Env steps over all ranks; 2e5 unless --config has another number.
+        device: Where envs and networks run.
+        resume: Go on from the last checkpoint in --out, if there is one.
+        config: A YAML or JSON file with the student's sensors, observations and train.actor.
+        set: Changes to lay over that, such as observations.policy.terms.height_scan=null.
+    """
+    from embodichain.cli.train_run import run_distillation
+
+    flags = {"train.seed": seed, "train.num_envs": num_envs, "train.max_steps": max_steps, "sim.device": device}
+    run_distillation(teacher, _changes(config, set, flags), out, resume, seeds)
 
 
 def evaluate(
-    run: tyro.conf.Positional[Path],
+    source: tyro.conf.Positional[str],
     episodes: int = 256,
     seed: int = 0,
+    policy: str | None = None,
     json: bool = False,
     config: Path | None = None,
     set: Assignments = (),
 ) -> None:
-    """Score a trained policy over whole episodes, with seeds that training never uses.
+    """Score a policy over whole episodes, with seeds that training never uses.
 
     Args:
-        run: A run's folder, or one of its checkpoints.
+        source: A run's folder, one of its checkpoints, or the folder of train --seeds. With --policy, a task too.
         episodes: How many, each in an env of its own.
         seed: Picks the episodes.
+        policy: zero, random, or package.module:name of a function of the env. By default a run's own.
         json: Print JSON in place of a table.
         config: A YAML or JSON file to lay over the run's config.
         set: Changes to lay over that, such as events.push=null.
     """
     from embodichain.cli.policy_runs import run_eval
 
-    run_eval(run, _changes(config, set), episodes, seed, json)
+    run_eval(source, _changes(config, set), policy, episodes, seed, json)
 
 
 def play(
-    run: tyro.conf.Positional[Path],
+    source: tyro.conf.Positional[str],
     seconds: float = 10.0,
     seed: int = 0,
+    policy: str | None = None,
     out: Path | None = None,
     config: Path | None = None,
     set: Assignments = (),
 ) -> None:
-    """Film a trained policy into play.mp4, and draw a legged robot's gait.png.
+    """Film a policy into play.mp4, and draw a legged robot's gait.png.
 
     Args:
-        run: A run's folder, or one of its checkpoints.
+        source: A run's folder, or one of its checkpoints. With --policy, a task's id or a YAML or JSON file too.
         seconds: Simulated time.
         seed: Picks the episode.
-        out: The folder to write into, in place of the run's.
+        policy: zero, random, or package.module:name of a function of the env. By default a run's own.
+        out: The folder to write into, in place of the run's or the working one.
         config: A YAML or JSON file to lay over the run's config.
         set: Changes to lay over that, such as commands.velocity.forward=[1,1].
     """
     from embodichain.cli.policy_runs import run_play
 
-    run_play(run, _changes(config, set), seconds, seed, out)
+    run_play(source, _changes(config, set), policy, seconds, seed, out)
 
 
 def export(
@@ -287,12 +327,16 @@ def main(args: list[str] | None = None) -> None:
     """Run a subcommand. Bad input ends in one line, not in a traceback."""
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))  # For the modules that a task's id or config names.
+    # Torch reads these as it loads. Without them its idle threads spin on the cores that physics needs.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    os.environ.setdefault("GOMP_SPINCOUNT", "10000")
     try:
         commands: dict[str, Any] = {
             "list": list_tasks,
             "demo": demo,
             "inspect": inspect,
             "train": train,
+            "distill": distill,
             "eval": evaluate,
             "play": play,
             "export": export,
@@ -303,7 +347,7 @@ def main(args: list[str] | None = None) -> None:
             "bench": bench,
         }
         tyro.extras.subcommand_cli_from_dict(commands, prog="embodichain", args=args)
-    except (ValueError, OSError, GymnasiumError, MissingExtra) as error:
+    except (ValueError, OSError, GymnasiumError, ModuleNotFoundError) as error:
         sys.exit(f"embodichain: {error}")
     except KeyboardInterrupt:
         sys.exit(130)

@@ -2,6 +2,7 @@
 
 import math
 import pkgutil
+import tempfile
 import time
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from embodichain.cli.footfalls import Footfalls
 from embodichain.lab.gym.terms.feet import foot_names
 from embodichain.lab.sim.sensors import StereoCameraCfg
 from embodichain.learn.policy import SHIPPED_RUN, Policy
+from embodichain.registry import VELOCITY_TASK
 from embodichain.utils.cores import SerialTorch
 from embodichain.viz.camera_sheet import save_camera_sheet
 
@@ -30,13 +32,19 @@ _FILMED = {
 }
 
 
-def run_demo(num_envs: int, seconds: float, out: Path) -> None:
-    """Run the shipped policy, print the throughput and the air times, and write the pictures into the folder `out`."""
+def run_demo(num_envs: int, seconds: float, out: Path, trains: bool) -> None:
+    """Run a new or the shipped policy, print the throughput and the air times, and write pictures into `out`."""
     if not 1 <= seconds < math.inf:
         raise ValueError(f"--seconds must be at least 1, got {seconds}")
     out.mkdir(parents=True, exist_ok=True)
     console = Console(markup=False, highlight=False, soft_wrap=True)
-    _walk(console, num_envs, seconds, out)
+    with tempfile.TemporaryDirectory() as run:
+        if trains:
+            from embodichain.cli.train_run import run_training
+
+            console.print("Teaching a quadruped to walk (the first run also compiles the kernels)")
+            run_training(VELOCITY_TASK, [], Path(run), resume=False)
+        _walk(console, Path(run) if trains else SHIPPED_RUN.path, num_envs, seconds, out)
     with console.status("Lifting a cube"):
         _lift(out / "cameras.png")
     console.print(f"Wrote the stereo camera's images to {out / 'cameras.png'}")
@@ -55,9 +63,9 @@ def _lift(out: Path) -> None:
     envs.close()
 
 
-def _walk(console: Console, num_envs: int, seconds: float, out: Path) -> None:
-    with console.status("Building the scene (the first run also compiles the kernels)"):
-        policy = Policy(SHIPPED_RUN.path, _FILMED, num_envs=num_envs, films=True)
+def _walk(console: Console, run: Path, num_envs: int, seconds: float, out: Path) -> None:
+    with console.status("Building the scene"):
+        policy = Policy(run, _FILMED, num_envs=num_envs, films=True)
         envs = policy.env
         obs = envs.reset(seed=0)[0]
     names, footfalls = foot_names(envs), Footfalls(envs)

@@ -1,36 +1,85 @@
 """`embodichain train`: starting a run or resuming one, and never harming one."""
 
 import contextlib
+import importlib
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
+from embodichain.cli.policy_runs import run_eval
 from embodichain.lab.gym import TaskCfg
 from embodichain.lab.gym.task_files import from_resolved, load_task, to_resolved
 from embodichain.learn.ranks import Ranks
 from embodichain.learn.run_folder import RunFolder
 from embodichain.learn.training import Training
 from embodichain.utils.config_files import ConfigSource, anchored, flattened, nested, overlay
+from embodichain.utils.extras import needs_extra
+from embodichain.viz.learning_curve import save_spread
 
-_MAY_CHANGE = ("train.max_steps", "train.num_envs", "train.checkpoint_seconds", "sim.device", "sim.num_threads")
+_MAY_CHANGE = (
+    "train.max_steps",
+    "train.num_envs",
+    "train.checkpoint_seconds",
+    "train.wandb_project",
+    "sim.device",
+    "sim.num_threads",
+)
 _LOCK = ".lock"
+_STUDENT_STEPS = 200_000
+_EPISODES_PER_SEED = 128
 
 
-def run_training(task: str | None, changes: list[ConfigSource], out: Path, resume: bool) -> None:
-    """Only rank 0 touches `out`, so other machines need not see it."""
+def run_training(
+    task: str | None, changes: list[ConfigSource], out: Path, resume: bool, seeds: Sequence[int] = ()
+) -> None:
+    """One run in `out`, or one under it for each of `seeds`. Only rank 0 touches it, so others need not see it."""
     folder = RunFolder(out)
+    with Ranks() as ranks:
+        if not seeds:
+            return _train(ranks, task, changes, folder, resume)
+        ranks.from_first(lambda: _check_seeds(seeds, changes, folder, resume))
+        for seed in seeds:
+            _train(ranks, task, [*changes, nested({"train.seed": seed})], folder.of_seed(seed), resume)
+    if ranks.rank == 0:
+        save_spread(folder.path / "learning_curve.png", [run.read_progress() for run in folder.seeds()])
+        if folder.seeds()[0].read_config().max_episode_steps:
+            run_eval(str(folder.path), [], None, _EPISODES_PER_SEED, seed=0, as_json=False)
+
+
+def run_distillation(teacher: Path, changes: list[ConfigSource], out: Path, resume: bool, seeds: Sequence[int]) -> None:
+    """`run_training` on the teacher's config."""
+    (run := RunFolder.of(teacher)).read_config()  # For its message, if this is no run.
+    student = {"algorithm": "distillation", "distillation": {"teacher": str(teacher)}, "init_from": None}
+    steps = {} if resume and RunFolder(out).config_path.exists() else {"max_steps": _STUDENT_STEPS}
+    run_training(str(run.config_path), [{"train": student | steps}, *changes], out, resume, seeds)
+
+
+def _check_seeds(seeds: Sequence[int], changes: list[ConfigSource], folder: RunFolder, resume: bool) -> None:
+    if min(seeds) < 0 or len(set(seeds)) < len(seeds):
+        raise ValueError(f"--seeds must be different numbers from 0 up, got {list(seeds)}")
+    if any("train.seed" in flattened(change) for change in changes if isinstance(change, Mapping)):
+        raise ValueError("give --seed or --seeds, not both")
+    if not folder.seeds():
+        _check_unused(folder)
+    for seed in () if resume else seeds:
+        _check_unused(folder.of_seed(seed))
+
+
+def _train(ranks: Ranks, task: str | None, changes: list[ConfigSource], folder: RunFolder, resume: bool) -> None:
     is_stored = resume and folder.config_path.exists()
-    with Ranks() as ranks, contextlib.ExitStack() as held:
+    with contextlib.ExitStack() as held:
 
         def plan() -> tuple[dict[str, Any], dict[str, Any] | None]:
             if is_stored:
                 held.enter_context(_locked(folder))
                 return to_resolved(_resumed(folder, task, changes)), folder.last_checkpoint()
             if task is None:
-                raise ValueError(f"{out} holds no run to resume" if resume else "name a task's id or a config file")
+                raise ValueError(
+                    f"{folder.path} holds no run to resume" if resume else "name a task's id or a config file"
+                )
             _check_unused(folder)
             return to_resolved(load_task(task, *changes)), None
 
@@ -44,6 +93,9 @@ def run_training(task: str | None, changes: list[ConfigSource], out: Path, resum
 
         resolved, checkpoint = ranks.from_first(plan)
         cfg = from_resolved(anchored(resolved, Path.cwd()))
+        if cfg.train.wandb_project:
+            with needs_extra("wandb"):
+                importlib.import_module("wandb")
         training = Training(cfg, ranks, checkpoint)  # First, so that a bad config leaves no folder behind.
         held.callback(training.env.close)
         ranks.from_first(claim)

@@ -1,5 +1,6 @@
 """Scoring a policy over one whole episode in each env."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -7,18 +8,16 @@ from torch import Tensor
 
 from embodichain.lab.gym import TaskEnv, VelocityCommandCfg
 from embodichain.lab.gym.terms.feet import STANDING_STILL, foot_names
-from embodichain.learn.policy import Policy
 from embodichain.learn.ranks import derived_seed
 
 _BOUNCE = 0.04  # Seconds; a shorter flight is a foot that bounces as it lands.
 
 
-def evaluate(policy: Policy, seed: int) -> dict[str, Any]:
+def evaluate(env: TaskEnv, policy: Callable[[Any, Tensor | None], Tensor], seed: int) -> dict[str, Any]:
     """Means over the episodes, which have the task's noise and events, and seeds that no training uses.
 
-    The task's own metrics count as they are in each episode's last step.
+    `policy` is called as a `Policy` is. The task's own metrics count as they are in each episode's last step.
     """
-    env = policy.env
     if env.max_episode_steps is None:
         raise ValueError("this task has no time limit: give the episodes one with --set max_episode_steps=1000")
     obs: Any = env.reset(seed=derived_seed(seed))[0]
@@ -42,7 +41,6 @@ def evaluate(policy: Policy, seed: int) -> dict[str, Any]:
         if gait and command is not None:
             gait.add(command, is_running)  # An env that ended shows its next episode.
     metrics = {
-        "env_steps": policy.env_steps,
         "episodes": env.num_envs,
         "return": returns.mean().item(),
         "episode_seconds": steps.mean().item() * env.control_dt,

@@ -1,10 +1,12 @@
 """Observations as networks take them: flat names, float32, and images as (B, C, H, W)."""
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Iterable, Sequence
 from functools import reduce
 from operator import getitem
 from typing import Any
 
+import torch
 from gymnasium import spaces
 from tensordict import TensorDict
 from torch import Tensor
@@ -64,17 +66,26 @@ class NetworkInputs:
     def __call__(self, obs: Any, is_new: Tensor | None = None) -> TensorDict:
         """Where `is_new` (B,) is true, or everywhere without it, the present image stands in for earlier ones.
 
-        `obs` is a TensorDict or a dict. If it has no sensors' data, they are read now, which saves a copy.
+        `obs` is a TensorDict or a dict. Sensors' data that it lacks are read now, which saves a copy.
         The result shares no memory with them.
         """
-        if self.sensors and "sensor" not in obs:
-            obs = {**obs, "sensor": {uid: self._env.sim.get_sensor(uid).get_data(copy=False) for uid in self.sensors}}
+        return self._converted(obs, self.keys, self._stacks, is_new)
+
+    def final(self, obs: Any, names: Sequence[str]) -> TensorDict:
+        """Some of the inputs for a step's final observation. Call it before the step's own, as no stack advances."""
+        stacks = {name: copy.copy(stack) for name, stack in self._stacks.items()}
+        return self._converted(obs, names, stacks, torch.zeros_like(self._env.terminated) if stacks else None)
+
+    def _converted(
+        self, obs: Any, names: Iterable[str], stacks: dict[str, ImageStack], is_new: Tensor | None
+    ) -> TensorDict:
         data = {}
-        for name, key in self.keys.items():
-            if len(key) == 1:
+        for name in names:
+            if len(key := self.keys[name]) == 1:
                 data[name] = obs[name]
-            elif name in self._stacks:
-                data[name] = self._stacks[name](value_at(obs, key), is_new)
-            else:
-                data[name] = as_vector(value_at(obs, key)).clone()
+                continue
+            is_given = "sensor" in obs and key[1] in obs["sensor"]
+            reading = obs["sensor"][key[1]] if is_given else self._env.sim.get_sensor(key[1]).get_data(copy=False)
+            values = value_at(reading, key[2:])
+            data[name] = stacks[name](values, is_new) if name in stacks else as_vector(values).clone()
         return TensorDict(data, [len(x) for x in data.values()][:1], self._env.device)

@@ -9,7 +9,7 @@ from torch import Tensor
 from embodichain.configs import FOLDER
 from embodichain.lab.gym import TaskEnv
 from embodichain.learn.inputs import NetworkInputs
-from embodichain.learn.ppo import all_inputs, build_ppo, input_names
+from embodichain.learn.networks import build_actor, input_names
 from embodichain.learn.run_folder import RunFolder, read_checkpoint
 from embodichain.utils.config_files import ConfigSource, overlay
 
@@ -18,7 +18,7 @@ SHIPPED_RUN = RunFolder(FOLDER / "policies" / "quadruped_velocity")
 
 
 class Policy:
-    """The actor of a run's last checkpoint, or of the checkpoint file `run`, without exploration noise.
+    """The policy of a run's last checkpoint, or of the checkpoint file `run`, without exploration noise.
 
     `env` is the run's task with `changes` laid over it. With `films`, it builds its "record" camera if it has one.
     """
@@ -31,35 +31,30 @@ class Policy:
         autoreset_mode: str = "same_step",
         films: bool = False,
     ) -> None:
-        run = Path(run).expanduser()
-        self.folder = RunFolder(run.absolute().parents[1] if run.is_file() and run.suffix == ".pt" else run)
+        run, self.folder = Path(run).expanduser(), RunFolder.of(run)
         cfg = self.folder.read_config()
         if not (paths := [run] if run.is_file() else self.folder.checkpoints()):
             raise FileNotFoundError(f"{run} has no checkpoint yet")
-        checkpoint = read_checkpoint(path := paths[-1])
-        self.env_steps: int = checkpoint["env_steps"]
-        here = {
-            "sim": {"num_envs": num_envs, "device": "cpu", "num_threads": None},
-            "train": {"steps_per_iteration": 1},
-        }
-        for source in (here, *changes):
+        self.checkpoint = read_checkpoint(path := paths[-1])
+        self.env_steps: int = self.checkpoint["env_steps"]
+        for source in ({"sim": {"num_envs": num_envs, "device": "cpu", "num_threads": None}}, *changes):
             cfg = overlay(cfg, source)
         self.env = TaskEnv(cfg, autoreset_mode, "rgb_array" if films and cfg.has_film else None)
         try:
+            self.inputs = NetworkInputs(self.env, input_names(self.env)["actor"], cfg.train.frames)
             with torch.random.fork_rng([]):
-                obs = NetworkInputs(self.env, all_inputs(self.env), cfg.train.frames)(self.env.reset(seed=0)[0])
-                self.actor = build_ppo(self.env, obs).get_policy().eval()
-            self.actor.load_state_dict(checkpoint["actor_state_dict"])
+                self.actor = build_actor(self.env, self.inputs(self.env.reset(seed=0)[0])).eval()
+            self.actor.load_state_dict(self.checkpoint.get("policy_state_dict") or self.checkpoint["actor_state_dict"])
         except BaseException as error:
             self.env.close()
             if isinstance(error, RuntimeError):
                 raise ValueError(f"{path} does not fit this config: {str(error).splitlines()[-1].strip()}") from None
             raise
-        self.inputs = NetworkInputs(self.env, input_names(self.env)["actor"], cfg.train.frames)
 
     @torch.no_grad()
     def __call__(self, obs: Any, is_new: Tensor | None = None) -> Tensor:
         """Actions (B, A). `is_new` (B,) marks the envs that were just reset; None is all of them."""
+        self.actor.reset(is_new)
         return self.actor(self.inputs(obs, is_new))
 
     def __enter__(self) -> Self:

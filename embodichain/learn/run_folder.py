@@ -5,7 +5,7 @@ import json
 import pickle
 import zipfile
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 
@@ -27,6 +27,21 @@ class RunFolder:
         self._progress = self.path / "progress.jsonl"
         self._checkpoints = self.path / "checkpoints"
         self._unsaved = self.path / ".unsaved"  # Tells a run that has no checkpoint yet from one that lost them.
+
+    @classmethod
+    def of(cls, run: Path | str) -> Self:
+        """From a run's folder, or from one of its checkpoints."""
+        path = Path(run).expanduser()
+        return cls(path.absolute().parents[1] if path.is_file() and path.suffix == ".pt" else path)
+
+    def of_seed(self, seed: int) -> Self:
+        """Where `train --seeds` puts one of its runs."""
+        return type(self)(self.path / f"seed_{seed}")
+
+    def seeds(self) -> list[Self]:
+        """The runs that `train --seeds` put in this folder."""
+        found = [path.parent for path in self.path.glob(f"seed_*/{self.config_path.name}")]
+        return [type(self)(path) for path in sorted(found, key=lambda path: (len(path.name), path.name))]
 
     def read_config(self) -> TaskCfg:
         """The task as it was trained."""

@@ -18,7 +18,7 @@ ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
 MENAGERIE = "menagerie:"
 """Starts the name of a robot in MuJoCo Menagerie, in place of a path."""
 
-_PATH_KEYS = ("fpath", "collision_fpaths", "texture", "texture_folder", "camera_info")
+_PATH_KEYS = ("fpath", "collision_fpaths", "texture", "texture_folder", "camera_info", "init_from", "teacher")
 _OURS = "embodichain:"  # Starts a path inside this package's configs.
 
 

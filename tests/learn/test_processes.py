@@ -99,11 +99,11 @@ if __name__ == "__main__":
     with Ranks() as ranks:
         training = Training(load_task(GLIDE), ranks)
         state = {
-            "before": training.ppo.actor.mlp[0].weight.detach().clone(),
+            "before": training.algorithm.actor.mlp[0].weight.detach().clone(),
             "streams": training.env.rng.states.clone(),
         }
         for _ in range(3):
             training.iterate()
-        state |= {"after": training.ppo.actor.state_dict(), "actions": training.ppo.storage.actions}
+        state |= {"after": training.algorithm.actor.state_dict(), "actions": training.algorithm.storage.actions}
         state |= {"threads": torch.get_num_threads(), "cores": usable_cores()}
         torch.save(state, Path(sys.argv[1], f"{ranks.rank}.pt"))

@@ -11,10 +11,9 @@ import time
 import pytest
 import yaml
 from glide import GLIDE
-from scenes import TESTS_ON_PATH
+from scenes import RELEASED_RUN, TESTS_ON_PATH
 
 from embodichain.cli import main
-from embodichain.learn.policy import SHIPPED_RUN
 from embodichain.learn.run_folder import RunFolder, read_checkpoint
 from embodichain.learn.training import Training
 
@@ -83,7 +82,7 @@ def test_o9_the_curriculums_levels_and_its_terms_state_go_on(tmp_path, monkeypat
 
 
 def test_a_run_of_the_first_release_resumes(tmp_path):
-    run = shutil.copytree(SHIPPED_RUN.path, tmp_path / "run")
+    run = shutil.copytree(RELEASED_RUN, tmp_path / "run")
     before = read_checkpoint(RunFolder(run).checkpoints()[-1])
     assert "curriculum" not in before
     train(run, "--resume", "--num-envs=8", f"--max-steps={before['env_steps'] + 1}")

@@ -5,25 +5,28 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from embodichain.utils import Config, configclass
-from embodichain.utils.field_types import Count, Fraction, NonNegative, Positive
+from embodichain.utils.field_types import Count, FilePath, Fraction, NonNegative, Positive
 
 
 @configclass
 class NetworkCfg(Config):
-    """A perceptron. Each image first passes through convolutions of its own."""
+    """A perceptron. Each image first passes through convolutions of its own, and then everything through `memory`."""
 
     inputs: list[str] | None = None
     """Observation groups and "uid/key" sensor data. None is the group "policy", or "critic" for a critic."""
-    hidden_dims: list[Count] = [128, 128]
+    hidden_dims: Annotated[list[Count], Field(min_length=1)] = [128, 128]
     activation: Literal["elu", "relu", "selu", "tanh"] = "relu"
     """On a CPU, learning with "elu" takes a third longer."""
     convolutions: list[tuple[Count, Count, Count]] = [(16, 8, 4), (32, 4, 2)]
     """Each layer's channels, kernel size and stride."""
+    memory: Literal["gru", "lstm"] | None = None
+    """A recurrent layer, which is cleared when an episode ends."""
+    memory_size: Count = 64
 
 
 @configclass
 class PpoCfg(Config):
-    """The arguments of rsl_rl's PPO, under its names."""
+    """The arguments of rsl_rl's PPO, under its names, and the critic's own learning rate."""
 
     num_learning_epochs: Count = 5
     num_mini_batches: Count = 4
@@ -35,13 +38,55 @@ class PpoCfg(Config):
     lam: Fraction = 0.95
     entropy_coef: NonNegative = 0.005
     value_loss_coef: NonNegative = 1.0
+    use_clipped_value_loss: bool = True
     max_grad_norm: Positive = 1.0
+    critic_learning_rate: Positive | None = None
+    """None has the critic follow the actor's."""
+
+
+@configclass
+class SacCfg(Config):
+    """The arguments of rsl_rl's SAC, under its names."""
+
+    num_updates: Count = 32
+    """In each iteration."""
+    batch_size: Count = 512
+    replay_buffer_capacity: Count = 1_000_000
+    num_warmup_transitions: Count = 5_000
+    num_return_steps: Count = 3
+    gamma: Fraction = 0.97
+    tau: Fraction = 0.02
+    actor_update_interval: Count = 2
+    actor_learning_rate: Positive = 1e-3
+    critic_learning_rate: Positive = 1e-3
+    alpha_learning_rate: Positive = 1e-3
+    init_alpha: Positive = 0.01
+    target_entropy_std: Positive = 0.15
+    critic_loss_type: Literal["categorical", "mse"] = "categorical"
+
+
+@configclass
+class DistillationCfg(Config):
+    """The arguments of rsl_rl's Distillation, under its names, and the run to learn from."""
+
+    teacher: FilePath | None = None
+    """A run's folder, or one of its checkpoints."""
+    noise: Positive = 0.1
+    """The standard deviation on the student's actions while it gathers data."""
+    num_learning_epochs: Count = 2
+    gradient_length: Count | None = None
+    """The steps that make up one update. None is 1, or a whole iteration's for a student with a memory."""
+    learning_rate: Positive = 2e-3
+    max_grad_norm: Positive = 1.0
+    loss_type: Literal["mse", "huber"] = "mse"
 
 
 @configclass
 class TrainCfg(Config):
     """A training run."""
 
+    algorithm: Literal["ppo", "sac", "distillation"] = "ppo"
+    """Its settings are in the section of that name."""
     seed: Annotated[int, Field(ge=0)] = 0
     num_envs: Count = 512
     """On each rank."""
@@ -50,10 +95,22 @@ class TrainCfg(Config):
     steps_per_iteration: Count = 24
     """What each env contributes to one update."""
     checkpoint_seconds: NonNegative = 60.0
+    init_from: FilePath | None = None
+    """A run's folder, or one of its checkpoints, whose networks to start from."""
     frames: Count = 1
     """How many of a camera's latest images the networks see."""
     initial_std: Positive = 0.5
     """Of the exploration noise on the actions."""
+    mirror: bool = False
+    """Keep the networks left-right symmetric, if the robot and the task turn out to be."""
+    averaging: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    """The policy is the actor's mean over about this share of the run so far. 0 is the latest actor."""
+    bfloat16: bool = False
+    """Learn in bfloat16, if the device has it."""
+    wandb_project: str | None = None
+    """Log to this project of Weights & Biases too."""
     actor: NetworkCfg = NetworkCfg()
     critic: NetworkCfg = NetworkCfg()
     ppo: PpoCfg = PpoCfg()
+    sac: SacCfg = SacCfg()
+    distillation: DistillationCfg = DistillationCfg()
