@@ -6,8 +6,6 @@ from collections.abc import Callable
 from typing import Any
 from unittest.mock import patch
 
-import numpy as np
-
 from embodichain.bench.steps import cpu_timed, replayer, running, stepper, timed
 from embodichain.lab.gym import TaskCfg
 from embodichain.lab.sim.physics.kernel_threads import KernelThreads
@@ -15,7 +13,6 @@ from embodichain.lab.sim.physics.mujoco_native import NativeBatch
 from embodichain.lab.sim.render import Renderer
 from embodichain.utils.config_files import overlay
 from embodichain.utils.cores import usable_cores
-from embodichain.utils.kernels import PART
 
 _STEPS_PER_ROUND = 3
 
@@ -71,8 +68,8 @@ class _SectionClock:
 
 def _seconds_to_wake(threads: int) -> float:
     """The time of a shared section that has no work, once the threads have gone to sleep."""
-    pool, no_work, times = KernelThreads(threads), np.zeros(threads, PART), []
+    pool, times = KernelThreads(threads), []
     for _ in range(21):
         time.sleep(0.001)
-        times.append(timed(pool.run, no_work.ctypes.data))
+        times.append(timed(pool.run, []))
     return statistics.median(times)

@@ -59,21 +59,45 @@ class ThreadPool(Protocol):
 
     size: int
 
-    def run(self, parts: int) -> None:
-        """Make `size` C calls at once. `parts` is the address of their `PART` records."""
+    def run(self, launches: list[int]) -> None:
+        """Have each thread run its part of each launch in turn. A launch is the address of `size` `PART` records."""
 
 
 _POOL: ContextVar[ThreadPool | None] = ContextVar("pool", default=None)
 
 
 @contextmanager
-def spread_over(pool: ThreadPool) -> Iterator[None]:
+def spread_over(pool: ThreadPool | None) -> Iterator[None]:
     """On a CPU, divide large launches among a pool's threads, if their kernels have the argument `first_thread`."""
-    token = _POOL.set(pool if pool.size > 1 else None)
+    token = _POOL.set(pool if pool and pool.size > 1 else None)
     try:
         yield
     finally:
         _POOL.reset(token)
+
+
+_PUT_OFF: ContextVar[list["_Division"] | None] = ContextVar("put_off", default=None)
+
+
+@contextmanager
+def in_one_pass() -> Iterator[None]:
+    """Wake the pool once for all the launches of a block, as waking it can take longer than a kernel does.
+
+    Launches may run as late as the block's end, so only later launches may use their results, and thread i only
+    those of thread i. A `Launcher` may be called once.
+    """
+    token = _PUT_OFF.set([])
+    try:
+        yield
+        _run_put_off()
+    finally:
+        _PUT_OFF.reset(token)
+
+
+def _run_put_off() -> None:
+    if (launches := _PUT_OFF.get()) and (pool := _POOL.get()):
+        pool.run([launch.address for launch in launches])
+        launches.clear()
 
 
 def struct_of(struct: Any, **fields: Any) -> Any:
@@ -163,14 +187,22 @@ class Launcher:
             return wp.launch(self._launch.kernel, threads, inputs, device=self._launch.device)
         if self._function is None:
             return self._launch_through_warp(threads)
+        put_off = _PUT_OFF.get()
         if threads >= self._divides_from and (pool := _POOL.get()):
-            return pool.run(self._divided(threads, pool.size))
+            division = self._divided(threads, pool.size)
+            if put_off is None:
+                return pool.run([division.address])
+            if put_off and put_off[0].key != division.key:
+                _run_put_off()
+            return put_off.append(division)
+        if put_off:
+            _run_put_off()
         self._function(self._bounds.get(threads) or self._new_bounds(threads), self._packed_pointer)
 
-    def _divided(self, threads: int, parts: int) -> int:
+    def _divided(self, threads: int, parts: int) -> "_Division":
         if self._division is None or self._division.key != (threads, parts):
             self._division = _Division(self._launch, self._packed, threads, parts)
-        return self._division.address
+        return self._division
 
     def _new_bounds(self, threads: int) -> Any:
         self._launch.set_dim(threads)
@@ -202,7 +234,7 @@ class _Division:
     """A launch cut into parts, each with its own bounds and its own copy of the arguments."""
 
     def __init__(self, launch: Any, packed: Any, threads: int, parts: int) -> None:
-        self.key = threads, parts
+        self.key, self._packed = (threads, parts), packed
         ends = np.arange(parts + 1) * threads // parts
         self._copies = np.empty((parts, ctypes.sizeof(packed) // 4), np.int32)
         self._table, self._bounds = np.zeros(parts, PART), []

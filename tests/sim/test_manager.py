@@ -1,3 +1,4 @@
+import mujoco
 import numpy as np
 import psutil
 import pytest
@@ -189,3 +190,12 @@ def test_closing_frees_the_threads_and_refuses_further_use():
     for call in (sim.update, sim.reset, sim.get_observations, dog.get_qpos, touch.get_data, lambda: add_box(sim)):
         with pytest.raises(RuntimeError, match="closed"):
             call()
+
+
+def test_a_step_leaves_the_profiler_of_plain_mujoco_running():
+    model = mujoco.MjModel.from_xml_string("<mujoco><worldbody><geom size='1'/></worldbody></mujoco>")
+    data = mujoco.MjData(model)
+    with SimulationManager() as sim:
+        sim.update()
+    mujoco.mj_step(model, data, 100)
+    assert data.timer[mujoco.mjtTimer.mjTIMER_STEP].duration > 0

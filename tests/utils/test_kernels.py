@@ -6,7 +6,8 @@ import pytest
 import torch
 import warp as wp
 
-from embodichain.utils.kernels import Launcher
+from embodichain.lab.sim.physics.kernel_threads import KernelThreads
+from embodichain.utils.kernels import Launcher, in_one_pass, spread_over
 
 
 @wp.kernel
@@ -25,6 +26,21 @@ def test_a_launch_follows_changes_of_size_stride_and_value(launch_method):
         launcher.bind(values=values, weight=step + 0.5, negate=step % 2 == 1, out=out)
         getattr(launcher, launch_method)(len(values))
         assert torch.equal(out, values.sum(1) * (step + 0.5) * (-1) ** step)
+
+
+@wp.kernel
+def _append_digit(first_thread: int, digit: int, numbers: wp.array[int]):
+    numbers[first_thread + wp.tid()] = 10 * numbers[first_thread + wp.tid()] + digit
+
+
+def test_launches_in_one_pass_keep_their_order_whether_or_not_they_are_divided():
+    numbers = torch.zeros(101, dtype=torch.int32)
+    with spread_over(KernelThreads(3)), in_one_pass():
+        for digit, (threads, divides_from) in enumerate([(101, 1), (101, 1), (101, 500), (101, 1), (50, 1), (101, 1)]):
+            Launcher(_append_digit, numbers.device, divides_from=divides_from, digit=digit + 1, numbers=numbers)(
+                threads
+            )
+    assert numbers.tolist() == [123456] * 50 + [12346] * 51
 
 
 def test_a_second_process_compiles_nothing():

@@ -13,7 +13,7 @@ from torch import Tensor
 from embodichain.lab.gym.live_config import Path, cannot_change, value_at
 from embodichain.lab.gym.managers.term import Term, config_path, undone
 from embodichain.utils.config import ConfigError
-from embodichain.utils.kernels import Launcher
+from embodichain.utils.kernels import Launcher, in_one_pass
 from embodichain.utils.memory import check_fits, large_zeros
 from embodichain.utils.rng import advanced, unit_draw
 from embodichain.utils.tensors import all_ids, upload
@@ -227,7 +227,8 @@ class ObservationManager:
             values.append(value)  # It must outlive the kernels, which get only its address.
             places += value.data_ptr(), *value.stride()
         table = upload(np.array(places, np.int64).reshape(-1, 3), device)
-        groups = {name: x.write(table, env_ids, blank(x.last), advances) for name, x in self._groups.items()}
+        with in_one_pass():
+            groups = {name: x.write(table, env_ids, blank(x.last), advances) for name, x in self._groups.items()}
         if advances:
             self._is_new.zero_()
         return groups

@@ -4,6 +4,7 @@ Python's threads would queue for the interpreter lock for longer than such a par
 the threads of a MuJoCo batch whose model is empty, with one simulation for each part.
 """
 
+import ctypes
 from typing import Any
 
 import mujoco
@@ -17,6 +18,11 @@ from embodichain.utils.kernels import PART
 
 _KERNEL = types.ExternalFunctionPointer(types.void(types.intp, types.intp), None)
 _FIRST_THREAD_BYTES = 4
+
+
+@intrinsic
+def _pointer(context: Any, address: Any) -> Any:
+    return types.voidptr(types.intp), lambda _, builder, __, values: builder.inttoptr(values[0], cgutils.voidptr_t)
 
 
 @intrinsic
@@ -36,12 +42,14 @@ def _copy(context: Any, target: Any, source: Any, size: Any) -> Any:
     return types.void(types.intp, types.intp, types.intp), generate
 
 
-@numba.cfunc(types.void(types.voidptr, types.voidptr, types.intc, types.voidptr), cache=True)
-def _run_part(model: Any, data: Any, index: int, table: Any) -> None:
-    part = carray(table, index + 1, PART)[index]
-    if part.function:
-        _copy(part.own_arguments + _FIRST_THREAD_BYTES, part.arguments + _FIRST_THREAD_BYTES, part.rest_bytes)
-        _call(part.function, part.bounds, part.own_arguments)
+@numba.cfunc(types.void(types.voidptr, types.voidptr, types.intc, types.CPointer(types.intp)), cache=True)
+def _run_parts(model: Any, data: Any, index: int, launches: Any) -> None:
+    """`launches` starts with their number."""
+    for launch in range(launches[0]):
+        part = carray(_pointer(launches[launch + 1]), index + 1, PART)[index]
+        if part.function:
+            _copy(part.own_arguments + _FIRST_THREAD_BYTES, part.arguments + _FIRST_THREAD_BYTES, part.rest_bytes)
+            _call(part.function, part.bounds, part.own_arguments)
 
 
 class KernelThreads:
@@ -51,11 +59,12 @@ class KernelThreads:
         self.size = size
         self._batch: NativeBatch | None = None
 
-    def run(self, parts: int) -> None:
-        """Make `size` C calls at once. `parts` is the address of their `PART` records."""
+    def run(self, launches: list[int]) -> None:
+        """As `ThreadPool.run`."""
         if self._batch is None:
             self._batch = NativeBatch(mujoco.MjModel.from_xml_string("<mujoco/>"), self.size, self.size)
-        self._batch.apply(_run_part.address, parts)
+        table = (ctypes.c_size_t * (len(launches) + 1))(len(launches), *launches)
+        self._batch.apply(_run_parts.address, ctypes.addressof(table))
 
     def close(self) -> None:
         """End the threads."""

@@ -1,5 +1,6 @@
 """What is read of an asset on every step, gathered by one kernel. A free root needs no kinematics for it."""
 
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -7,7 +8,7 @@ import torch
 import warp as wp
 
 from embodichain.lab.sim.physics.staleness import Staleness
-from embodichain.utils.kernels import Launcher, for_each_precision
+from embodichain.utils.kernels import Launcher, for_each_precision, spread_over
 
 if TYPE_CHECKING:
     from embodichain.lab.sim.physics.world import World
@@ -98,7 +99,7 @@ class LiveState:
             "default_qpos": default_qpos,
         }
         self.stale = Staleness(world.num_envs)
-        self._root = root
+        self._root, self._serial = root, -1
 
     def refresh(self, world: "World") -> None:
         """Catch up with the world."""
@@ -117,7 +118,9 @@ class LiveState:
         if free_joint is None:
             poses, velocities = world.frames()
             gather.bind(poses=poses[:, self._root], velocities=velocities[:, self._root])
-        gather(world.num_envs, seen=self.stale.revision)
+        has_stepped, self._serial = world.contacts.serial != self._serial, world.contacts.serial
+        with nullcontext() if has_stepped else spread_over(None):  # Between steps, few envs change.
+            gather(world.num_envs, seen=self.stale.revision)
         self.stale.clear(world)
 
     def _always_changed(self) -> torch.Tensor:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import mujoco
+import numba
 import numpy as np
 from mujoco.introspect import ast_nodes, structs
 
@@ -47,6 +48,28 @@ for _name, (_result, *_arguments) in dict[str, list[Any]](
     mjb_error=[c_char_p, c_void_p, c_int],
 ).items():
     getattr(_library, _name).restype, getattr(_library, _name).argtypes = _result, _arguments
+
+
+_profiling_clock = c_void_p.in_dll(_library, "mjcb_time")
+
+
+@numba.cfunc("float64()", cache=True)
+def _stopped_clock() -> float:
+    return 0.0
+
+
+def _unprofiled(function: Any, *arguments: Any) -> int:
+    """MuJoCo's bindings have it time each stage of a step, which takes an eighth of a small robot's step.
+
+    The clock is never null in between, since another thread may be about to call it.
+    """
+    if (clock := _profiling_clock.value) in (None, _stopped_clock.address):
+        return function(*arguments)
+    try:
+        _profiling_clock.value = _stopped_clock.address
+        return function(*arguments)
+    finally:
+        _profiling_clock.value = clock
 
 
 def _dtype(c_type: Any) -> np.dtype[Any]:
@@ -153,7 +176,7 @@ class NativeBatch:
                 "this simulation was made before the process forked, and its threads stayed in the parent; "
                 "make it in the process that uses it"
             )
-        if failures := run_before_exit(function, self._handle, *arguments):
+        if failures := run_before_exit(_unprofiled, function, self._handle, *arguments):
             errors = ((env, _library.mjb_error(self._handle, env).decode()) for env in range(self._size))
             env, message = next(error for error in errors if error[1])
             hint = " (raise SimulationManagerCfg.solver_memory_mb)" if "memory" in message else ""

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from embodichain.lab.sim.physics import ContactRow
 from embodichain.lab.sim.sensors.contact.actors import REJECTED_ID
-from embodichain.lab.sim.sensors.contact.history_kernels import Tracked, clear_envs, reduce_rows
+from embodichain.lab.sim.sensors.contact.history_kernels import DIVIDES_FROM, Tracked, clear_envs, reduce_rows
 from embodichain.utils.kernels import Launcher, Records, struct_of, warp_device
 from embodichain.utils.tensors import Ids, as_tensor, checked_ids
 
@@ -111,7 +111,7 @@ class ContactHistory:
         self._reduce_rows = Launcher(
             reduce_rows,
             self.device,
-            divides_from=1024,
+            divides_from=DIVIDES_FROM,
             tracked=self.actor_ids,
             counterparts=self._counterparts,
             accept_all=counterpart_ids is None,

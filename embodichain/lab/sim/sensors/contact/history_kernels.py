@@ -7,6 +7,9 @@ from embodichain.lab.sim.sensors.contact.actors import UNKNOWN_ID
 
 wp.set_module_options({"enable_backward": False})
 
+DIVIDES_FROM = 512
+"""The envs from which filtering and reducing contact rows is worth several cores."""
+
 
 @wp.struct
 class Tracked:

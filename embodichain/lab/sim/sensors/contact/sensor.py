@@ -17,8 +17,9 @@ from embodichain.lab.sim.sensors.contact.actors import ContactActorInfo
 from embodichain.lab.sim.sensors.contact.cfg import ContactSensorCfg
 from embodichain.lab.sim.sensors.contact.filter import check_history, geom_labels, geoms_among, watched_actors
 from embodichain.lab.sim.sensors.contact.history import ContactHistory, checked_dt
+from embodichain.lab.sim.sensors.contact.history_kernels import DIVIDES_FROM
 from embodichain.lab.sim.sensors.contact.kernels import filter_rows, label_geoms, scatter_rows
-from embodichain.utils.kernels import Launcher
+from embodichain.utils.kernels import Launcher, in_one_pass
 from embodichain.utils.memory import check_fits
 from embodichain.utils.names import Patterns
 from embodichain.utils.tensors import Ids, as_tensor, checks_values, fill, upload
@@ -103,7 +104,9 @@ class ContactSensor(BaseSensor):
 
         contacts, needed = self.world.contacts, 2 if self.cfg.filter_need_both_actor else 1
         query = {"bounds": contacts.bounds, "lost": contacts.lost, "selected": selected, "needed": needed}
-        self._filter_rows = Launcher(filter_rows, self.device, max_contacts=size, dropped=self._dropped, **query)
+        self._filter_rows = Launcher(
+            filter_rows, self.device, divides_from=DIVIDES_FROM, max_contacts=size, dropped=self._dropped, **query
+        )
         self._label_geoms = Launcher(label_geoms, self.device, bounds=contacts.bounds)
         counts = {"cleared_serial": self._cleared_serial, "filled": self._filled, "cut": self._cut}
         self._scatter_rows = Launcher(scatter_rows, self.device, **query, **counts, **fields)
@@ -191,15 +194,16 @@ class ContactSensor(BaseSensor):
         if self._labels and self._geom_ids.shape != self._row_ids.shape:
             self._geom_ids = torch.empty_like(self._row_ids)
         span = {"rows": contacts.rows, "first_substep": substeps.start, "end_substep": substeps.stop}
-        self._filter_rows(self.num_instances, ids=self._row_ids, **span)
-        for name, history in self.histories.items():
-            ids = self._row_ids
-            if name in self._labels:
-                ids = self._geom_ids
-                self._label_geoms(
-                    self.num_instances, labels=self._labels[name], link_ids=self._row_ids, ids=ids, **span
-                )
-            history.reduce(contacts.rows, ids, contacts.bounds, substeps, dt)
+        with in_one_pass():
+            self._filter_rows(self.num_instances, ids=self._row_ids, **span)
+            for name, history in self.histories.items():
+                ids = self._row_ids
+                if name in self._labels:
+                    ids = self._geom_ids
+                    self._label_geoms(
+                        self.num_instances, labels=self._labels[name], link_ids=self._row_ids, ids=ids, **span
+                    )
+                history.reduce(contacts.rows, ids, contacts.bounds, substeps, dt)
 
     def reset(self, env_ids: Ids = None) -> None:
         """Clear the rows and the histories of some envs."""
