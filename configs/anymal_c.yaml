@@ -30,6 +30,3 @@ events:
   friction: {func: embodichain.lab.gym.terms:RandomizeFriction, params: {friction: [0.5, 1.2], links: .._FOOT}}
   gains: {func: embodichain.lab.gym.terms:RandomizeGains}
   delay: {func: embodichain.lab.gym.terms:RandomizeActionDelay, params: {seconds: [0, 0.015]}}
-
-train:
-  max_steps: 5_000_000

@@ -70,13 +70,18 @@ events:
 
 train:
   num_envs: 128
-  max_steps: 500_000
+  max_steps: null # It stops once the robot walks.
+  goal:
+    ranges: {velocity_error: [0, 0.185], yaw_rate_error: [0, 0.3], fall_rate: [0, 0], air_time: [0.155, 0.48]}
+    episode_steps: 600
   mirror: true
   averaging: 0.03
+  actor: {hidden_dims: [192, 128]}
   ppo:
     num_learning_epochs: 3
-    clip_param: 0.6
-    desired_kl: 0.1
+    clip_param: 0.4
+    desired_kl: 0.06
+    entropy_coef: 0
     gamma: 0.97
     lam: 0.9
     use_clipped_value_loss: false

@@ -6,11 +6,12 @@ task: EmbodiChain/QuadrupedVelocity-v0
 robot:
   fpath: scene.xml # Yours.
   self_collision: false
+  locked_joints: .*_(zero|one|two|three|four|five|six)_joint # The fingers.
   init_pos: [0, 0, 0.745]
   init_qpos: {.*_hip_pitch_joint: -0.2, .*_knee_joint: 0.4, .*_ankle_pitch_joint: -0.2}
   joint_drive_props:
-    stiffness: {.*: 5, .*_(shoulder|elbow)_.*: 40, .*_hip_.*: 100, .*_knee_joint: 150, .*_ankle_.*: 40, torso_joint: 200}
-    damping: {.*: 0.2, .*_(shoulder|elbow)_.*: 2, .*_hip_.*: 2, .*_knee_joint: 4, .*_ankle_.*: 2, torso_joint: 5}
+    stiffness: {.*_(shoulder|elbow)_.*: 40, .*_hip_.*: 100, .*_knee_joint: 150, .*_ankle_.*: 40, torso_joint: 200}
+    damping: {.*_(shoulder|elbow)_.*: 2, .*_hip_.*: 2, .*_knee_joint: 4, .*_ankle_.*: 2, torso_joint: 5}
 
 sensor:
   - {uid: film, extrinsics: {eye: [1.6, -2.2, 0.4], target: [0, 0, -0.1]}}
@@ -41,7 +42,6 @@ rewards:
   uneven_gait: {weight: -120.0} # At -40 it limps.
   action_rate: {weight: -0.08}
   joint_effort: {weight: -5e-6}
-  joint_limits: null # Its fingers rest on their limits.
 
 terminations:
   tilted: {params: {degrees: 45}}
@@ -49,6 +49,3 @@ terminations:
 events:
   start_joints: {params: {offset: 0.03}}
   push: {params: {speed: 0.3}}
-
-train:
-  max_steps: 10_000_000

@@ -69,7 +69,7 @@ def train(
         seeds: Train a run for each, in folders under --out, and compare them.
         init_from: A run, or one of its checkpoints, whose networks to start from.
         num_envs: Envs on each rank.
-        max_steps: Env steps over all ranks, such as 5e6.
+        max_steps: Env steps over all ranks, such as 5e6. The run then does not stop at the task's goal.
         device: Where envs and networks run.
         resume: Go on from the last checkpoint in --out, if there is one.
         config: A YAML or JSON file to lay over the task.

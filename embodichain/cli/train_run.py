@@ -97,7 +97,7 @@ def _train(ranks: Ranks, task: str | None, changes: list[ConfigSource], folder: 
             with needs_extra("wandb"):
                 importlib.import_module("wandb")
         training = Training(cfg, ranks, checkpoint)  # First, so that a bad config leaves no folder behind.
-        held.callback(training.env.close)
+        held.callback(training.close)
         ranks.from_first(claim)
         if not training.run(folder):
             if ranks.rank == 0:

@@ -59,7 +59,7 @@ def build_algorithm(env: TaskEnv, obs: TensorDict, teacher: MLPModel | None, ran
         "multi_gpu_cfg": {"global_rank": rank, "world_size": world_size} if world_size > 1 else None,
     }
     if train.algorithm == "sac":
-        capacity = min(settings.pop("replay_buffer_capacity"), train.max_steps)
+        capacity = min(settings.pop("replay_buffer_capacity"), train.step_limit)
         least = max(train.sac.num_return_steps, math.ceil(train.sac.num_warmup_transitions / env.num_envs))
         slots = max(capacity // env.num_envs, least, train.steps_per_iteration)
         check_fits(2 * obs.bytes() * slots, f"a replay buffer of {slots * env.num_envs:,} steps", env.device)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from embodichain.configs import FOLDER
-from embodichain.lab.gym import TaskEnv
+from embodichain.lab.gym import TaskCfg, TaskEnv
 from embodichain.learn.inputs import NetworkInputs
 from embodichain.learn.networks import build_actor, input_names
 from embodichain.learn.run_folder import RunFolder, read_checkpoint
@@ -17,10 +17,39 @@ SHIPPED_RUN = RunFolder(FOLDER / "policies" / "quadruped_velocity")
 """The trained quadruped that the demo shows."""
 
 
-class Policy:
-    """The policy of a run's last checkpoint, or of the checkpoint file `run`, without exploration noise.
+class TaskPolicy:
+    """An env of a task, and the task's `actor` without exploration noise. Its weights are still to be loaded.
 
-    `env` is the run's task with `changes` laid over it. With `films`, it builds its "record" camera if it has one.
+    With `films`, the env builds its "record" camera if it has one.
+    """
+
+    def __init__(self, cfg: TaskCfg, autoreset_mode: str = "same_step", films: bool = False) -> None:
+        self.env = TaskEnv(cfg, autoreset_mode, "rgb_array" if films and cfg.has_film else None)
+        try:
+            self.inputs = NetworkInputs(self.env, input_names(self.env)["actor"], cfg.train.frames)
+            with torch.random.fork_rng([]):
+                self.actor = build_actor(self.env, self.inputs(self.env.reset(seed=0)[0])).eval()
+        except BaseException:
+            self.env.close()
+            raise
+
+    @torch.no_grad()
+    def __call__(self, obs: Any, is_new: Tensor | None = None) -> Tensor:
+        """Actions (B, A). `is_new` (B,) marks the envs that were just reset; None is all of them."""
+        self.actor.reset(is_new)
+        return self.actor(self.inputs(obs, is_new))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.env.close()
+
+
+class Policy(TaskPolicy):
+    """The policy of a run's last checkpoint, or of the checkpoint file `run`.
+
+    `env` is the run's task with `changes` laid over it.
     """
 
     def __init__(
@@ -39,26 +68,9 @@ class Policy:
         self.env_steps: int = self.checkpoint["env_steps"]
         for source in ({"sim": {"num_envs": num_envs, "device": "cpu", "num_threads": None}}, *changes):
             cfg = overlay(cfg, source)
-        self.env = TaskEnv(cfg, autoreset_mode, "rgb_array" if films and cfg.has_film else None)
+        super().__init__(cfg, autoreset_mode, films)
         try:
-            self.inputs = NetworkInputs(self.env, input_names(self.env)["actor"], cfg.train.frames)
-            with torch.random.fork_rng([]):
-                self.actor = build_actor(self.env, self.inputs(self.env.reset(seed=0)[0])).eval()
             self.actor.load_state_dict(self.checkpoint.get("policy_state_dict") or self.checkpoint["actor_state_dict"])
-        except BaseException as error:
+        except RuntimeError as error:
             self.env.close()
-            if isinstance(error, RuntimeError):
-                raise ValueError(f"{path} does not fit this config: {str(error).splitlines()[-1].strip()}") from None
-            raise
-
-    @torch.no_grad()
-    def __call__(self, obs: Any, is_new: Tensor | None = None) -> Tensor:
-        """Actions (B, A). `is_new` (B,) marks the envs that were just reset; None is all of them."""
-        self.actor.reset(is_new)
-        return self.actor(self.inputs(obs, is_new))
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self.env.close()
+            raise ValueError(f"{path} does not fit this config: {str(error).splitlines()[-1].strip()}") from None

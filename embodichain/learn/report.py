@@ -30,7 +30,7 @@ class Report:
         self._console = Console(markup=False, highlight=False, soft_wrap=True)
         columns = BarColumn(), TaskProgressColumn(), TimeRemainingColumn(), TextColumn("{task.description}")
         self._bar = Progress(*columns, console=self._console, refresh_per_second=1, transient=True)
-        self._task = self._bar.add_task("", total=cfg.train.max_steps, completed=env_steps)
+        self._task = self._bar.add_task("", total=cfg.train.step_limit, completed=env_steps)
         self._printed_at = -_SECONDS_PER_LINE
 
     def __enter__(self) -> Self:

@@ -11,6 +11,7 @@ import torch
 
 from embodichain.lab.gym import TaskCfg, TaskEnv
 from embodichain.learn.algorithms import build_algorithm, critics_of, optimizers_of
+from embodichain.learn.goal import Goal
 from embodichain.learn.mirror import NotSymmetric, find_mirror
 from embodichain.learn.networks import all_inputs, input_names
 from embodichain.learn.ranks import Ranks, derived_seed
@@ -39,9 +40,12 @@ class Training:
         if not cfg.rewards and self.cfg.algorithm != "distillation":
             raise ConfigError("a task needs some for a policy to be trained on it", "rewards")
         self.env_steps = checkpoint["env_steps"] if checkpoint else 0
+        self._has_met_goal = bool(checkpoint and checkpoint.get("has_met_goal") and not self.cfg.max_steps)
+        self._step_limit = self.cfg.step_limit
         threads, device = cfg.sim.num_threads or ranks.cores, ranks.own_device(cfg.sim.device)
         torch.set_num_threads(threads)
         cfg = cfg.replace(sim=cfg.sim.replace(num_envs=self.cfg.num_envs, num_threads=threads, device=device))
+        self._goal = None if self.cfg.max_steps else Goal(cfg)
         teacher = Teacher(cfg) if self.cfg.algorithm == "distillation" else None
         self.env = TaskEnv(teacher.task if teacher else cfg)
         try:
@@ -51,32 +55,40 @@ class Training:
             raise
 
     def run(self, folder: RunFolder) -> bool:
-        """Train up to `max_steps`. Returns False if a signal to some rank ended it sooner."""
+        """Train up to `max_steps`, or to the goal. Returns False if a signal to some rank ended it sooner."""
         is_first, saved_at = self.ranks.rank == 0, time.monotonic()
         reporting = Report(folder, self.env_steps, self.env.cfg) if is_first else contextlib.nullcontext()
         with reporting as report, _stop_requests() as stop:
             if report is not None and self.asymmetry:
                 report.say(f"Training without the left-right mirror, as {self.asymmetry}.")
-            is_last = self.env_steps >= self.cfg.max_steps
+            is_last = self._is_done
             while not is_last:
-                row = self.iterate()
-                is_last = self.env_steps >= self.cfg.max_steps or self.ranks.summed({"": stop.is_set()})[""] > 0
+                before, row = self.env_steps, self.iterate()
+                verdict = self._try_goal(before, row)
+                is_last = self._is_done or self.ranks.summed({"": stop.is_set()})[""] > 0
                 if report is not None:
                     is_due = True  # Also if the report fails, as it does once the terminal has closed.
                     try:
                         report.add(row)
+                        if verdict:
+                            report.say(verdict)
                         is_due = is_last or time.monotonic() - saved_at >= self.cfg.checkpoint_seconds
                     finally:
                         if is_due:
                             folder.write_checkpoint(self._state())
                             saved_at = time.monotonic()
-        return self.env_steps >= self.cfg.max_steps
+        return self._is_done
+
+    def close(self) -> None:
+        """Free the envs."""
+        self.env.close()
+        if self._goal:
+            self._goal.close()
 
     def iterate(self) -> dict[str, float]:
         """Collect one rollout and learn from it. Returns the iteration's figures."""
         started = time.perf_counter()
-        with _onednn(self.adapter.inputs.images):
-            self._collect()
+        self._collect()
         collected = time.perf_counter()
         with _onednn(self.adapter.inputs.images or self.algorithm.use_mixed_precision):
             losses, optimizer = self.algorithm.update()
@@ -97,6 +109,29 @@ class Training:
             "time/learning": ended - collected,
             "time/steps_per_second": steps / (ended - started),
         }
+
+    @property
+    def _is_done(self) -> bool:
+        return self._has_met_goal or self.env_steps >= self._step_limit
+
+    def _try_goal(self, steps_before: int, row: dict[str, float]) -> str | None:
+        """If a trial is due, hold it on rank 0, and return its verdict."""
+        if not ((goal := self._goal) and goal.is_due(steps_before, self.env_steps)):
+            return None
+        with self._acting():
+            self._has_met_goal = self.ranks.from_first(lambda: goal.is_met(self._policy, row))
+        return goal.verdict
+
+    @contextlib.contextmanager
+    def _acting(self) -> Iterator[None]:
+        """For small inputs, waking torch's threads would take longer than the networks do."""
+        is_small = self.adapter.get_observations().bytes() < _BYTES_WORTH_THREADS
+        with (
+            torch.no_grad(),
+            _onednn(self.adapter.inputs.images),
+            SerialTorch() if is_small else contextlib.nullcontext(),
+        ):
+            yield
 
     def _start(self, teacher: Teacher | None, checkpoint: dict[str, Any] | None) -> None:
         env, cfg, ranks = self.env, self.cfg, self.ranks
@@ -144,13 +179,11 @@ class Training:
 
     def _state(self) -> dict[str, Any]:
         own = {"env_steps": self.env_steps, "curriculum": self.env.get_curriculum_state()}
-        return own | {"policy_state_dict": self._policy} | self.algorithm.save()
+        return own | {"policy_state_dict": self._policy, "has_met_goal": self._has_met_goal} | self.algorithm.save()
 
     def _collect(self) -> None:
         obs, totals = self.adapter.get_observations(), dict[str, Any]()
-        # For small inputs, waking torch's threads would take longer than the networks do.
-        threads = SerialTorch() if obs.bytes() < _BYTES_WORTH_THREADS else contextlib.nullcontext()
-        with torch.no_grad(), threads:
+        with self._acting():
             for _ in range(self.cfg.steps_per_iteration):
                 obs, reward, ended, extras = self.adapter.step(self.algorithm.act(obs))
                 self.algorithm.process_env_step(obs, reward, ended, extras)

@@ -15,6 +15,7 @@ from scenes import RELEASED_RUN, close
 
 from embodichain.cli import main
 from embodichain.lab.gym.task_files import load_task
+from embodichain.learn.evaluation import evaluate
 from embodichain.learn.networks import Gaussian
 from embodichain.learn.policy import Policy
 from embodichain.learn.ranks import Ranks
@@ -116,6 +117,28 @@ def test_a_released_run_is_fine_tuned_on_rough_ground_and_still_walks(tmp_path, 
     run("train", *task, "--out", tmp_path, "--init-from", RELEASED_RUN)
     assert "without the left-right mirror, as the networks" in capsys.readouterr().out
     assert score(capsys, tmp_path, "--set", "max_episode_steps=60")["velocity_error"] < 0.35
+
+
+def test_a_run_stops_at_its_goal_and_trials_leave_the_training_alone(tmp_path, capsys):
+    def train(name, *settings):
+        main(["train", GLIDE, "--out", str(tmp_path / name), "--resume", "--set", *settings])
+        return Policy(tmp_path / name, num_envs=4)
+
+    goal = "train.goal={ranges: {return: [0.6, 9]}, first_steps: 300, last_steps: 50000, episodes: 4}"
+    stopped = train("goal", "train.max_steps=null", goal)
+    printed = capsys.readouterr().out
+    assert "Short of the goal" in printed and printed.count("The goal is met") == 1
+    assert evaluate(stopped.env, stopped, 0)["return"] >= 0.6 and stopped.env_steps < 50_000
+    counted = train("counted", f"train.max_steps={stopped.env_steps}")
+    assert all(map(torch.equal, stopped.actor.parameters(), counted.actor.parameters()))
+    assert train("goal", "train.max_steps=null").env_steps == stopped.env_steps
+    assert train("goal", f"train.max_steps={stopped.env_steps + 1}").env_steps == stopped.env_steps + 320
+
+    unknown = "train.goal={ranges: {retrun: [0, 9]}, first_steps: 300, last_steps: 640, episodes: 4}"
+    assert train("unknown", "train.max_steps=null", unknown).env_steps == 640
+    assert "cannot be met" in capsys.readouterr().out
+    with pytest.raises(SystemExit, match="without max_steps needs a goal"):
+        train("endless", "train.max_steps=null")
 
 
 def test_seeds_give_one_table_and_one_plot(tmp_path, capsys):

@@ -4,8 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from embodichain.utils import Config, configclass
-from embodichain.utils.field_types import Count, FilePath, Fraction, NonNegative, Positive
+from embodichain.utils import Config, ConfigError, configclass
+from embodichain.utils.field_types import Count, FilePath, Fraction, NonNegative, Positive, Range
 
 
 @configclass
@@ -82,6 +82,21 @@ class DistillationCfg(Config):
 
 
 @configclass
+class GoalCfg(Config):
+    """When a run that has no `max_steps` stops. The policy is tried each time that the run has grown by a fifth."""
+
+    ranges: Annotated[dict[str, Range], Field(min_length=1)] = {"success_rate": (0.95, 1.0)}
+    """The lowest and the highest value of figures that `eval` gives, or that `progress.jsonl` has."""
+    first_steps: Count = 300_000
+    """The env steps before the first trial."""
+    last_steps: Count = 5_000_000
+    """The env steps after which the run stops in any case."""
+    episodes: Count = 128
+    episode_steps: Count | None = None
+    """A trial's time limit. None is the task's."""
+
+
+@configclass
 class TrainCfg(Config):
     """A training run."""
 
@@ -90,8 +105,9 @@ class TrainCfg(Config):
     seed: Annotated[int, Field(ge=0)] = 0
     num_envs: Count = 512
     """On each rank."""
-    max_steps: Count = 5_000_000
-    """Env steps, over all ranks. Training stops after the iteration that reaches them."""
+    max_steps: Count | None = 5_000_000
+    """Env steps, over all ranks. Training stops after the iteration that reaches them. None leaves it to `goal`."""
+    goal: GoalCfg | None = None
     steps_per_iteration: Count = 24
     """What each env contributes to one update."""
     checkpoint_seconds: NonNegative = 60.0
@@ -114,3 +130,10 @@ class TrainCfg(Config):
     ppo: PpoCfg = PpoCfg()
     sac: SacCfg = SacCfg()
     distillation: DistillationCfg = DistillationCfg()
+
+    @property
+    def step_limit(self) -> int:
+        """The env steps at which the run ends at the latest."""
+        if self.max_steps is None and self.goal is None:
+            raise ConfigError("a run without max_steps needs a goal", "train")
+        return self.max_steps or self.goal.last_steps  # type: ignore[union-attr]
