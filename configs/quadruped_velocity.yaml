@@ -46,8 +46,8 @@ observations:
 
 rewards:
   track_linear_velocity: {weight: 3.0, params: {tolerance: 0.35}}
-  track_yaw_rate: {weight: 0.75, params: {tolerance: 0.5}}
-  feet_air_time: {weight: 50.0, params: {target: 0.08, minimum: 0.04, maximum: 0.2}}
+  track_yaw_rate: {weight: 1.1, params: {tolerance: 0.5}}
+  feet_air_time: {weight: 80.0, params: {target: 0.08, minimum: 0.04, maximum: 0.2}}
   feet_slip: {weight: -0.1}
   uneven_gait: {weight: -20.0}
   airborne: {weight: -0.5}
@@ -69,7 +69,8 @@ events:
   push: {every: [5, 10], params: {speed: 0.5}}
 
 train:
-  num_envs: 128
+  num_envs: 192
+  steps_per_iteration: 12
   max_steps: null # It stops once the robot walks.
   goal:
     ranges: {velocity_error: [0, 0.185], yaw_rate_error: [0, 0.3], fall_rate: [0, 0], air_time: [0.155, 0.48]}
@@ -78,11 +79,12 @@ train:
   averaging: 0.03
   actor: {hidden_dims: [192, 128]}
   ppo:
-    num_learning_epochs: 3
+    num_learning_epochs: 2
+    num_mini_batches: 3
     clip_param: 0.4
     desired_kl: 0.06
     entropy_coef: 0
-    gamma: 0.97
+    gamma: 0.96
     lam: 0.9
     use_clipped_value_loss: false
     critic_learning_rate: 0.002

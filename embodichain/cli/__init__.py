@@ -1,5 +1,7 @@
 """The `embodichain` command. Its modules import torch only when they run, so that help is instant."""
 
+import atexit
+import gc
 import os
 import sys
 from pathlib import Path
@@ -330,6 +332,9 @@ def main(args: list[str] | None = None) -> None:
     # Torch reads these as it loads. Without them its idle threads spin on the cores that physics needs.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     os.environ.setdefault("GOMP_SPINCOUNT", "10000")
+    if args is None:  # The libraries make a million lasting objects, which Python would search again and again.
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
     try:
         commands: dict[str, Any] = {
             "list": list_tasks,
