@@ -128,7 +128,7 @@ def frees_what_it_makes():
         yield
         left = [x() for x in large_things() if id(x()) not in before]
         assert not [x for x in left if isinstance(x, mujoco.MjModel | mujoco.MjSpec)]
-        assert sum(x.nbytes for x in left) < 1237 * 500
+        assert sum(x.nbytes for x in left) < 1237 * 500, [x.shape for x in left]
     finally:
         gc.enable()
 

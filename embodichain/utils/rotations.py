@@ -150,7 +150,8 @@ def as_pose_vectors(pose: Tensor) -> Tensor:
         raise ValueError(f"a pose must have shape (N, 7) or (N, 4, 4), got {tuple(pose.shape)}")
     rotation = pose[..., :3, :3]
     identity = torch.eye(3, dtype=pose.dtype, device=pose.device)
-    if not (torch.allclose(rotation @ rotation.mT, identity, atol=1e-2) and (rotation.det() > 0).all()):
+    products = (rotation[..., None, :] * rotation[..., None, :, :]).sum(-1)  # Autocast would change a matmul's dtype.
+    if not (torch.allclose(products, identity, atol=1e-2) and (rotation.det() > 0).all()):
         raise ValueError("a pose's upper left 3x3 must be a rotation")
     if pose[..., 3, :3].any():
         raise ValueError("a pose's last row must be (0, 0, 0, 1); is it transposed?")

@@ -27,6 +27,9 @@ MORE = {
         "single_stance": RewardCfg(terms.single_stance, 2, {"history": "front", "longest": 0.1}),
         "knee_deviation": RewardCfg(terms.joint_deviation, 3, {"joints": ".*(calf|knee).*"}),
         "joint_limits": {"params": {"share": 0.3}},
+        "feet_air_time": {"params": {"target": 0.1, "minimum": 0.1, "maximum": 0.2}},
+        "track_linear_velocity": {"params": {"tolerance": 0.35}},
+        "track_yaw_rate": {"params": {"tolerance": 0.5}},
     },
     "histories": {"front": {"sensor": "touch", "asset": "robot", "links": "front.*_foot"}},
     "observations": {

@@ -25,7 +25,7 @@ def test_values_are_checked_on_creation_and_on_assignment(dt):
     cfg = SimulationManagerCfg()
     with pytest.raises(ValueError, match="physics_dt"):
         cfg.physics_dt = dt
-    assert cfg.physics_dt == 0.005
+    assert cfg.physics_dt is None
 
 
 def test_an_unknown_key_names_the_nearest():

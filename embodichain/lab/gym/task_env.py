@@ -300,11 +300,8 @@ class TaskEnv(VectorEnv[Any, Any, Any]):
         self._kernel_threads.close()
         self.sim.close()
         # The managers refer back to the env, and would hold their memory until a full garbage collection.
-        for name in [
-            name
-            for name in vars(self)
-            if name.endswith(("_manager", "_timers", "_with_state", "_robot", "_record_camera"))
-        ]:
+        parts = "_manager", "_timers", "_with_state", "_robot", "_record_camera", "histories"
+        for name in [name for name in vars(self) if name.endswith(parts)]:
             delattr(self, name)
 
     def _build_scene(self, cfg: TaskCfg) -> None:

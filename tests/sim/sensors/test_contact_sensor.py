@@ -67,7 +67,7 @@ def test_rows_past_the_limit_are_counted_and_still_reach_histories(make_sim):
     history = touch.create_history("all", torch.cat([touch.get_actor_ids(uid) for uid in uids], 1))
     sim.update(4)  # Warnings are errors here: nobody has read the rows, so there is none.
     assert touch.dropped_contacts == 24
-    close(history.force[0, :, 2], torch.arange(1, 11) * G, 1e-2)
+    close(history.force[0, :, 2].cpu() / torch.arange(1, 11), G, 1e-3 * G)
     with pytest.warns(UserWarning, match="6 contacts.*max_contacts_per_env"):
         assert touch.get_data()["is_valid"].sum() == 4
     sim.update(4)

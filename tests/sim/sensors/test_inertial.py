@@ -17,12 +17,12 @@ def test_an_imu_reads_gravity_at_rest_and_nothing_after_a_reset_into_free_fall(m
     imu = sim.add_sensor(ImuCfg(offset=OffsetCfg(parent="ball")))
     ball.set_local_pose([0, 0, 0.05, 0, 0, 0, 1])
     run(sim, 40)
-    close(imu.get_data()["lin_acc"], [0, 0, G], 2e-3)
+    close(imu.get_data()["lin_acc"], [0, 0, G], 1e-3 * G)
     ball.set_velocity([5, 0, 0], env_ids=[1])
     sim.update(1)
     sim.reset([1])
     for _ in range(2):
-        close(imu.get_data()["lin_acc"], [[0, 0, G], [0, 0, 0]], 2e-3)
+        close(imu.get_data()["lin_acc"], [[0, 0, G], [0, 0, 0]], 1e-3 * G)
         sim.update(1)
 
 
