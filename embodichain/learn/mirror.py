@@ -27,7 +27,7 @@ from embodichain.lab.sim.sensors import HeightScanCfg
 from embodichain.lab.sim.terrain_cfg import SlopeCfg
 from embodichain.learn.inputs import NetworkInputs, is_image, observation_keys
 
-_PAIRS, _STEPS = 32, 20
+_PAIRS, _STEPS = 64, 10  # In longer rollouts, chaos sets twins apart.
 _MISPLACED = 0.02  # Metres, and radians, by which a joint may miss its partner's mirror image.
 _UNEXPLAINED = 0.25  # The share of a column's variance that may differ from its twin's. Unrelated columns have 2.
 
