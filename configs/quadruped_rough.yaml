@@ -8,14 +8,10 @@ sensor:
     resolution: 0.1
     offset: {parent: robot, pos: [0, 0, 1]}
 
-# The scan starts 1 m above the base, which stands 0.3 m above level ground.
 observations:
   policy:
     terms:
-      height_scan: {params: {offset: 1.3}, noise: 0.02}
-  critic:
-    terms:
-      height_scan: {params: {offset: 1.3}}
+      height_scan: {noise: 0.02}
 
 rewards:
   tilt: {weight: -1.0}

@@ -30,7 +30,7 @@ def test_robots_stand_on_their_tiles_see_them_and_are_rewarded_for_flights_there
     close(base[:, :3] - terrain.get_origins(), [0, 0, 0.28], 0.45)
     close(envs.histories["feet"].force[..., 2].sum(1), 12.6 * G, 4)
     points = envs.sim.get_sensor("scan").get_data()["position"]
-    close(obs["critic"][:, -187:], base[:, 2:3] - terrain.get_heights(points) - 0.3, 1e-3)
+    close(obs["critic"][:, -187:], base[:, 2:3] - terrain.get_heights(points) - 0.314, 1e-3)
     envs.robot.set_velocity([0, 0, 1.5])
     assert ([envs.step(ZERO)[4]["log"]["feet_air_time"] for _ in range(20)][-1] > 0.1).all()
 
@@ -50,6 +50,17 @@ def test_the_curriculum_promotes_walkers_and_demotes_the_rest_until_a_new_seed(e
     close(envs.robot.get_local_pose()[:, 0], 6 * envs.terrain.levels, 0.3)
     envs.reset(seed=0)
     assert torch.equal(envs.terrain.levels, first)
+
+
+@pytest.mark.parametrize("parent", ["robot", "head"])
+def test_the_scan_reads_level_ground_as_zero_and_a_drop_in_full_under_a_tall_robot(parent):
+    tiles = dict.fromkeys(["rough", "hill", "hollow", "stairs_down", "stairs_up", "obstacles"])
+    tiles["gap"] = {"tile_type": "Gap", "platform": 1.1, "width": [0, 1], "depth": 0.8}
+    config = {"terrain": {"levels": 1, "tiles": tiles}, "events": {"start_pose": None}}
+    config |= {"robot": {"init_pos": [0, 0, 1.05]}, "sensor": [{"uid": "scan", "offset": {"parent": parent}}]}
+    envs = gym.make_vec(ROUGH, config=config)
+    scan = envs.reset(seed=0)[0]["critic"][0, envs.observation_layout["critic"]["height_scan"]].view(17, 11)
+    close(scan[[8, 16], 5], [0, 0.8])
 
 
 def test_no_foot_starts_inside_a_step():
@@ -86,7 +97,7 @@ def test_the_scan_and_the_rim_follow_their_formulas_on_robots_that_fly_off_the_t
         base = envs.robot.get_local_pose()
         points = base[:, None, :2] + rotate(yaw_frame(base)[:, None, 3:], offsets)[..., :2]
         is_void = ((points < low) | (points > high)).any(2)
-        expected = (base[:, 2:3] - terrain.get_heights(points) - 0.3).clamp(-1, 1).where(~is_void, 1)
+        expected = (base[:, 2:3] - terrain.get_heights(points) - 0.314).clamp(-1, 1).where(~is_void, 1)
         close(obs["critic"][:, envs.observation_layout["critic"]["height_scan"]], expected, 1e-3)
         is_near = ((base[:, :2] < low + 1) | (base[:, :2] > high - 1)).any(1)
         assert torch.equal(info["terminations"]["off_terrain"], is_near)

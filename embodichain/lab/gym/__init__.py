@@ -4,7 +4,7 @@ from embodichain.lab.gym import terms
 from embodichain.lab.gym.actions import Action, ActionCfg, DriveActionCfg, JointPositionActionCfg, JointTorqueActionCfg
 from embodichain.lab.gym.adapters import to_numpy
 from embodichain.lab.gym.cfg import EventCfg, HistoryCfg, ObservationGroupCfg, RewardCfg, TaskCfg, TermCfg
-from embodichain.lab.gym.commands import Command, CommandCfg, VelocityCommandCfg
+from embodichain.lab.gym.commands import Command, CommandCfg, GaitClockCfg, VelocityCommandCfg
 from embodichain.lab.gym.end_effector import EndEffectorDeltaActionCfg, EndEffectorPoseActionCfg, OperationalSpaceCfg
 from embodichain.lab.gym.pose_command import PoseCommandCfg
 from embodichain.lab.gym.task_env import TaskEnv
@@ -19,6 +19,7 @@ __all__ = [
     "EndEffectorDeltaActionCfg",
     "EndEffectorPoseActionCfg",
     "EventCfg",
+    "GaitClockCfg",
     "HistoryCfg",
     "JointPositionActionCfg",
     "JointTorqueActionCfg",

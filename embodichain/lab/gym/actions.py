@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar
 
+import mujoco
 import torch
 from torch import Tensor
 
@@ -13,6 +14,8 @@ from embodichain.utils.names import by_name, match
 
 if TYPE_CHECKING:
     from embodichain.lab.gym.task_env import TaskEnv
+
+_REACH = 1.0  # Radians.
 
 
 class Action:
@@ -26,6 +29,8 @@ class Action:
     """Called with the columns (B, size) at the start of each step."""
     before_substep: Any = None
     """Called with each substep's index, for actuator models. It makes the step slower, as substeps run one by one."""
+    limits: list[float] | None = None
+    """For each column, the `limit` where its config has none. None is 1."""
     sets_controls_only = False
     """Whether `apply` changes nothing in the world but controls. A delay then costs almost nothing."""
 
@@ -51,8 +56,9 @@ class ActionCfg(Config):
 
     type_key: ClassVar[str] = "action_type"
 
-    limit: Positive = 1.0
-    """The action space runs from -limit to limit, and actions are clamped to it."""
+    limit: Positive | None = None
+    """The action space runs from -limit to limit, and actions are clamped to it. None leaves it to the action: 1,
+    or for position targets as much more as lets a hinge go 1 rad from its default."""
 
     def build(self, env: "TaskEnv") -> Action:
         """The action for one env."""
@@ -88,7 +94,16 @@ class JointPositionActionCfg(DriveActionCfg):
 
     def build(self, env: "TaskEnv") -> Action:
         robot, ids = self.drives(env, "position")
-        return _scaled(robot, ids, self.scale, robot.default_control[ids])
+        action, default = _scaled(robot, ids, self.scale, robot.default_control[ids]), robot.default_control[ids, None]
+        rooms = (robot.control_limits[ids] - default).abs().amax(1).clamp(max=_REACH).tolist()
+        scales = by_name("control", self.scale, [robot.control_names[i] for i in ids])
+        action.limits = [
+            max(room / abs(scale), 1.0)
+            if (scale := scales[robot.control_names[i]]) and _turns_a_hinge(robot, i)
+            else 1.0
+            for i, room in zip(ids, rooms, strict=True)
+        ]
+        return action
 
 
 @configclass(kw_only=True)
@@ -101,6 +116,11 @@ class JointTorqueActionCfg(DriveActionCfg):
     def build(self, env: "TaskEnv") -> Action:
         robot, ids = self.drives(env, "effort")
         return _scaled(robot, ids, self.scale, torch.zeros_like(robot.default_control[ids]))
+
+
+def _turns_a_hinge(robot: Articulation, control: int) -> bool:
+    joint, model = robot.control_joints[control], robot.world.model
+    return joint is not None and model.joint(f"{robot.uid}/{joint}").type[0] == int(mujoco.mjtJoint.mjJNT_HINGE)
 
 
 def _scaled(robot: Articulation, ids: list[int], scale: float | dict[str, float], offset: Tensor) -> Action:

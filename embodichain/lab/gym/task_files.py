@@ -117,6 +117,9 @@ def _upgrade(data: dict[str, Any]) -> None:
     for action in data.get("actions", {}).values():
         if action.get("action_type") == "EndEffectorDeltaAction":
             pin(action, relative_to="measured")
+    for term in (term for group in data.get("observations", {}).values() for term in group.get("terms", {}).values()):
+        if str(term.get("func")).endswith("terms.terrain:height_scan"):
+            pin(term.setdefault("params", {}), offset=0.0)
 
 
 def _function_of(task: Task) -> Callable[[], TaskCfg]:

@@ -62,7 +62,7 @@ class ActionManager:
             with config_path("actions", name):
                 term = self.terms[name] = cfg.build(env)
             self.columns[name] = slice(len(limits), len(limits) + term.size)
-            limits += [cfg.limit] * term.size
+            limits += [cfg.limit] * term.size if cfg.limit else getattr(term, "limits", None) or [1.0] * term.size
         self.space = spaces.Box(-np.array(limits, np.float32), np.array(limits, np.float32))
         self.action, self.last_action = torch.zeros(
             2, env.num_envs, len(limits), dtype=torch.float32, device=env.device

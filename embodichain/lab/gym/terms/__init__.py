@@ -1,7 +1,18 @@
 """Ready-made terms. In YAML, `terms.push` is "embodichain.lab.gym.terms:push"."""
 
+from embodichain.lab.gym.terms.curricula import Ramp, WidenCommands
 from embodichain.lab.gym.terms.events import RandomizeJoints, push, randomize_root
-from embodichain.lab.gym.terms.feet import FeetAirTime, airborne, feet_slip, single_stance, uneven_gait
+from embodichain.lab.gym.terms.feet import (
+    FeetAirTime,
+    FootClearance,
+    FootHeights,
+    airborne,
+    feet_slip,
+    gait_schedule,
+    single_stance,
+    soft_landing,
+    uneven_gait,
+)
 from embodichain.lab.gym.terms.objects import object_pose, object_size, place_on_surface, randomize_shape
 from embodichain.lab.gym.terms.observations import (
     air_time,
@@ -33,7 +44,9 @@ from embodichain.lab.gym.terms.rewards import (
     joint_deviation,
     joint_effort,
     joint_limits,
+    joint_power,
     roll_pitch_rate,
+    stand_still,
     termination,
     tilt,
     track_linear_velocity,
@@ -46,7 +59,10 @@ from embodichain.lab.gym.terms.textures import RandomizeBackground, RandomizeTex
 
 __all__ = [
     "FeetAirTime",
+    "FootClearance",
+    "FootHeights",
     "PlaceOnTerrain",
+    "Ramp",
     "RandomizeActionDelay",
     "RandomizeBackground",
     "RandomizeCamera",
@@ -58,6 +74,7 @@ __all__ = [
     "RandomizeLights",
     "RandomizeMass",
     "RandomizeTexture",
+    "WidenCommands",
     "action_rate",
     "air_time",
     "airborne",
@@ -67,6 +84,7 @@ __all__ = [
     "command",
     "contact_forces",
     "feet_slip",
+    "gait_schedule",
     "goal_error",
     "height_scan",
     "in_contact",
@@ -74,6 +92,7 @@ __all__ = [
     "joint_effort",
     "joint_limits",
     "joint_positions",
+    "joint_power",
     "joint_velocities",
     "latest_action",
     "link_pose",
@@ -88,6 +107,8 @@ __all__ = [
     "roll_pitch_rate",
     "sensor_data",
     "single_stance",
+    "soft_landing",
+    "stand_still",
     "termination",
     "terrain_levels",
     "tilt",

@@ -1,8 +1,10 @@
-"""Reward terms that shape a gait, each (B,), from the contact history of the feet."""
+"""Terms that shape a gait, from the contact history of the feet. All but `FootHeights` are rewards, (B,)."""
 
 import torch
 from torch import Tensor
 
+from embodichain.lab.gym.commands import GaitClock
+from embodichain.lab.gym.feet import Feet, foot_names  # noqa: F401
 from embodichain.lab.gym.task_env import TaskEnv
 
 STANDING_STILL = 0.1
@@ -73,8 +75,36 @@ def airborne(env: TaskEnv, history: str = "feet") -> Tensor:
     return (~env.histories[history].live.contact.any(1)).float()
 
 
-def foot_names(env: TaskEnv) -> list[str]:
-    """The names of the links or geoms of the history "feet"."""
-    sensor = env.sim.get_sensor(env.cfg.histories["feet"].sensor)
-    actors = [sensor.get_actor_info(actor) for actor in env.histories["feet"].actor_ids[0]]
-    return [getattr(actor, "geom_name", None) or actor.link_name or actor.uid for actor in actors]
+def soft_landing(env: TaskEnv, history: str = "feet") -> Tensor:
+    """The sum of the peak forces, in newtons, on the feet that have landed in this step."""
+    feet = env.histories[history].live
+    return (feet.peak_force_norm * feet.first_contact).sum(1)
+
+
+def gait_schedule(env: TaskEnv, clock: str = "clock", command: str | None = "velocity") -> Tensor:
+    """The share of the feet that are down or up as a gait clock says. While `command` is near zero, all belong down."""
+    if not isinstance(gait := env.command_manager.terms[clock], GaitClock):
+        raise ValueError(f"the command {clock!r} is no GaitClock")
+    stances = gait.stances() if command is None else gait.stances() | ~is_told_to_move(env, command)[:, None]
+    return (env.histories[gait.cfg.history].live.contact == stances).float().mean(1)
+
+
+class FootHeights:
+    """An observation: each sole's height (B, K) over the terrain under it."""
+
+    def __init__(self, env: TaskEnv, history: str = "feet") -> None:
+        self._feet = Feet(env, history)
+
+    def __call__(self, env: TaskEnv) -> Tensor:
+        return self._feet.heights_and_velocities()[0]
+
+
+class FootClearance:
+    """The sum of the soles' distances from `target` metres over the terrain, each times the foot's horizontal speed."""
+
+    def __init__(self, env: TaskEnv, history: str = "feet") -> None:
+        self._feet = Feet(env, history)
+
+    def __call__(self, env: TaskEnv, target: float = 0.08) -> Tensor:
+        heights, velocities = self._feet.heights_and_velocities()
+        return ((heights - target).abs() * velocities[..., :2].norm(dim=2)).sum(1)

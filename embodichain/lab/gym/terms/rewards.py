@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from embodichain.lab.gym.task_env import TaskEnv
+from embodichain.lab.gym.terms.feet import is_told_to_move
 from embodichain.utils.field_types import Positive
 from embodichain.utils.names import Names
 
@@ -47,6 +48,18 @@ def tilt(env: TaskEnv, asset: str | None = None) -> Tensor:
 def joint_effort(env: TaskEnv, joints: Names = ".*", asset: str | None = None) -> Tensor:
     """The sum of the drives' squared efforts in the substep just taken."""
     return env.asset(asset).live.applied_effort[:, env.joint_ids(joints, asset)].square().sum(1)
+
+
+def joint_power(env: TaskEnv, joints: Names = ".*", asset: str | None = None) -> Tensor:
+    """The sum of the drives' mechanical powers in watts. Braking counts as driving does."""
+    live = env.asset(asset).live
+    return (live.applied_effort * live.qvel)[:, env.joint_ids(joints, asset)].abs().sum(1)
+
+
+def stand_still(env: TaskEnv, command: str = "velocity", joints: Names = ".*", asset: str | None = None) -> Tensor:
+    """While `command` is near zero, the sum of the joints' distances from the default pose."""
+    distances = env.asset(asset).live.qpos_offset[:, env.joint_ids(joints, asset)].abs().sum(1)
+    return distances * ~is_told_to_move(env, command)
 
 
 def joint_deviation(env: TaskEnv, joints: Names = ".*", asset: str | None = None) -> Tensor:

@@ -74,7 +74,11 @@ def off_terrain(env: TaskEnv, margin: float = 1.0, asset: str | None = None) -> 
 
 
 def height_scan(
-    env: TaskEnv, sensor: str = "scan", offset: float = 0.0, limit: Positive = 1.0, clean: bool = False
+    env: TaskEnv, sensor: str = "scan", offset: float | None = None, limit: Positive = 1.0, clean: bool = False
 ) -> Tensor:
-    """Each ray's distance (B, N) down the arena's Z, less `offset`, within `limit`. A miss reads as `limit`."""
-    return env.sim.get_sensor(sensor).get_clipped(offset, limit, clean)
+    """Each ray's distance (B, N) down the arena's Z, less `offset`, within `limit`. A miss reads as `limit`.
+
+    An `offset` of None is the sensor's starting height, so that level ground reads 0 under a robot of any size.
+    """
+    scan = env.sim.get_sensor(sensor)
+    return scan.get_clipped(scan.start_height if offset is None else offset, limit, clean)

@@ -1,7 +1,9 @@
 """The height scan and the lidar: fixed sets of rays into the scene that cameras see."""
 
+import functools
 from typing import TYPE_CHECKING, Annotated, Any
 
+import mujoco
 import numpy as np
 import torch
 import warp as wp
@@ -150,6 +152,15 @@ class RangeSensor(MountedSensor):
         self._finder: RangeFinder | None = None
         self._meet_terrains: list[Launcher] = []
         self._clip = Launcher(_clip, self.device, divides_from=_RAYS_WORTH_DIVIDING // rays)
+
+    @functools.cached_property
+    def start_height(self) -> float:
+        """The sensor's arena-frame Z when its parent is in its starting pose."""
+        mujoco.mj_resetDataKeyframe(model := self.world.model, data := mujoco.MjData(model), 0)
+        mujoco.mj_kinematics(model, data)
+        frame = parent.asset.frame_id(parent.name) if (parent := self._mount.parent) else 0
+        up = np.r_[data.xmat, data.site_xmat][frame, 6:] if self._turning() == "fully" else (0, 0, 1)
+        return float(np.r_[data.xpos, data.site_xpos][frame, 2] + np.dot(up, self.cfg.offset.pos))
 
     def get_clipped(self, offset: float, limit: float, clean: bool = False) -> Tensor:
         """`distance` (B, N) less `offset`, within `limit` either way. A miss reads as `limit`."""
