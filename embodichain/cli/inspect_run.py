@@ -30,7 +30,7 @@ def run_inspect(file: str, changes: list[ConfigSource], out: Path) -> None:
     console = Console(markup=False, highlight=False)
     with SimulationManager(SimulationManagerCfg(ground=False)) as sim:
         robot = sim.add_robot(overlay(cfg, {"uid": cfg.uid or "robot"}))
-        for table in (_links(robot), _joints(robot), _drives(robot), _cameras(robot), _sensors(robot)):
+        for table in (x(robot) for x in (_links, _joints, _joint_properties, _drives, _cameras, _sensors)):
             console.print(table if table.rows else f"No {str(table.title).lower()}.")
         console.print(f"Loose objects: {', '.join(robot.object_names) or 'none'}.")
         console.print(f"Furniture: {', '.join(_furniture(robot)) or 'none'}.")
@@ -74,11 +74,23 @@ def _joints(robot: Robot) -> Table:
     return table
 
 
+def _joint_properties(robot: Robot) -> Table:
+    properties = robot.get_joint_properties()
+    table = _table("Joint properties", "name", *(name.replace("_", " ") for name in properties))
+    for index, name in enumerate(robot.joint_names):
+        table.add_row(name, *(f"{values[0, index]:.3g}" for values in properties.values()))
+    return table
+
+
 def _drives(robot: Robot) -> Table:
-    table = _table("Drives", "name", "type", "range", "stiffness", "damping")
+    table = _table("Drives", "name", "type", "range", "stiffness", "damping", *["motor"] * bool(robot.motors))
     for index, (name, kind) in enumerate(zip(robot.control_names, robot.control_types, strict=True)):
-        gains = [f"{gain.item():g}" for gain in robot.default_gains([index])] if kind == "position" else []
-        table.add_row(name, kind, _span(*robot.control_limits[index].tolist()), *gains)
+        gains = [f"{gain.item():g}" for gain in robot.default_gains([index])] if kind == "position" else ["", ""]
+        notes = [Path(robot.networks[name].fpath).name] if name in robot.networks else []
+        if (motor := robot.motors.get(name)) and motor.slope:
+            notes.append(f"stall {motor.stall:g}, no-load speed {motor.stall / motor.slope:g}")
+        motors = [", ".join(notes)] * bool(robot.motors)
+        table.add_row(name, kind, _span(*robot.control_limits[index].tolist()), *gains, *motors)
     return table
 
 

@@ -96,6 +96,21 @@ class RigidObjectCfg(EntityCfg):
     body_type: Literal["dynamic", "kinematic", "static"] = "dynamic"
 
 
+@configclass(kw_only=True)
+class ActuatorNetworkCfg(Config):
+    """An ONNX network that gives a joint's effort in every substep, in place of its drive's PD law.
+
+    A row of its input has the joint's errors (target less position) at each time of `history`, and then its velocities.
+    """
+
+    fpath: FilePath = MISSING
+    history: Annotated[list[Annotated[int, Field(ge=0, le=1000)]], Field(min_length=1)] = [0, 1, 2]
+    """How many substeps ago each input was."""
+    error_scale: float = 1.0
+    velocity_scale: float = 1.0
+    effort_scale: float = 1.0
+
+
 @configclass
 class JointDrivePropertiesCfg(Config):
     """Drives that replace a file's actuators. A value is one number, or a number per regular expression.
@@ -113,6 +128,16 @@ class JointDrivePropertiesCfg(Config):
     armature: PerJoint = None
     """None keeps the file's. Where that is 0, a link that is too light for a saturated drive gets just enough."""
     drive_type: Literal["position", "velocity", "effort"] = "position"
+    no_load_speed: Positive | dict[str, Positive] | None = None
+    """It makes a DC motor of the drive, whose effort falls in a line from `stall_effort` at rest to 0 at this speed."""
+    stall_effort: Positive | dict[str, Positive] | None = None
+    """None is the drive's effort limit, which also caps the curve."""
+    networks: dict[str, ActuatorNetworkCfg] = {}
+    """By a regular expression of their joints."""
+    passive_damping: PerJoint = None
+    """The joint's own, which is no part of the drive's effort. None keeps the file's."""
+    friction: PerJoint = None
+    """The joint's dry friction, in N m or N. None keeps the file's."""
 
 
 @configclass(kw_only=True)

@@ -32,7 +32,7 @@ def run_substeps(
         if before_substep is not None:
             before_substep(done)
         coasts = world.kinematic is not None and world.kinematic.coasts  # Such bodies are moved between calls.
-        count = 1 if singly or before_substep or coasts else min(MAX_SUBSTEPS, total - done)
+        count = 1 if singly or before_substep or coasts or world.networks else min(MAX_SUBSTEPS, total - done)
         for model in delayed:
             count = min(count, model.substeps_to_next_sample())
         world.step(count, Sampling(tuple(keys), functools.partial(_sample, in_batches, dt, count)))

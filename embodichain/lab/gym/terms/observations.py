@@ -29,9 +29,13 @@ def base_height(env: TaskEnv, asset: str | None = None) -> Tensor:
     return env.asset(asset).live.pose[:, 2:3].clone()
 
 
-def joint_positions(env: TaskEnv, joints: Names = ".*", asset: str | None = None) -> Tensor:
-    """The positions (B, J) of the joints that regular expressions match, measured from the default pose."""
-    return env.asset(asset).live.qpos_offset[:, env.joint_ids(joints, asset)].clone()
+def joint_positions(env: TaskEnv, joints: Names = ".*", asset: str | None = None, clean: bool = False) -> Tensor:
+    """The positions (B, J) of the joints that regular expressions match, measured from the default pose.
+
+    They are what the encoders read, or with `clean` the true ones.
+    """
+    robot = env.articulation(asset)
+    return (robot.live.qpos_offset + (0 if clean else robot.encoder_bias))[:, env.joint_ids(joints, asset)]
 
 
 def joint_velocities(env: TaskEnv, joints: Names = ".*", asset: str | None = None) -> Tensor:

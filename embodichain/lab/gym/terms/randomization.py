@@ -5,6 +5,7 @@ which leaves out its file's furniture and loose objects.
 """
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -75,6 +76,54 @@ class RandomizeGains:
     ) -> None:
         factors = [env.rng.uniform(*own, len(self._ids), env_ids) for own in (stiffness, damping)]
         self._asset.set_gains(self._nominal[0] * factors[0], self._nominal[1] * factors[1], self._ids, env_ids)
+
+
+class RandomizeMotorStrength:
+    """Multiply each drive's effort, and its limits, by a factor within `scale`."""
+
+    def __init__(self, env: TaskEnv, asset: str | None = None, controls: Names = ".*") -> None:
+        self._asset = env.articulation(asset)
+        self._ids = match("control", controls, self._asset.control_names)
+
+    def __call__(self, env: TaskEnv, env_ids: Tensor, scale: NonNegativeRange = (0.9, 1.1)) -> None:
+        self._asset.set_motor_strength(env.rng.uniform(*scale, len(self._ids), env_ids), self._ids, env_ids)
+
+
+class RandomizeEncoderBias:
+    """Let each joint's encoder read up to `bias` radians or metres too much or too little."""
+
+    def __init__(self, env: TaskEnv, asset: str | None = None, joints: Names = ".*") -> None:
+        self._asset = env.articulation(asset)
+        self._ids = self._asset.find_joints(joints)
+
+    def __call__(self, env: TaskEnv, env_ids: Tensor, bias: NonNegative = 0.015) -> None:
+        self._asset.set_encoder_bias(env.rng.uniform(-bias, bias, len(self._ids), env_ids), self._ids, env_ids)
+
+
+class RandomizeJointProperties:
+    """Multiply each joint's own damping, friction and armature by factors within the ranges that are given."""
+
+    def __init__(self, env: TaskEnv, asset: str | None = None, joints: Names = ".*") -> None:
+        self._asset = env.articulation(asset)
+        self._ids = self._asset.find_joints(joints)
+        self._nominal = {name: values[0, self._ids] for name, values in self._asset.get_joint_properties().items()}
+        self._lacking = {name for name, values in self._nominal.items() if not values.any()}
+
+    def __call__(
+        self,
+        env: TaskEnv,
+        env_ids: Tensor,
+        passive_damping: NonNegativeRange | None = None,
+        friction: NonNegativeRange | None = None,
+        armature: NonNegativeRange | None = None,
+    ) -> None:
+        drawn: dict[str, Any] = {}
+        for name, scale in zip(self._nominal, (passive_damping, friction, armature), strict=True):
+            if scale and name in self._lacking:
+                raise ValueError(f"these joints have no {name} to multiply: give them one in joint_drive_props")
+            if scale:
+                drawn[name] = self._nominal[name] * env.rng.uniform(*scale, len(self._ids), env_ids)
+        self._asset.set_joint_properties(**drawn, joint_ids=self._ids, env_ids=env_ids)
 
 
 class RandomizeActionDelay:

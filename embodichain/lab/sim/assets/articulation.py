@@ -9,15 +9,30 @@ from torch import Tensor
 
 from embodichain.lab.sim.assets.asset import Asset, RigidObject
 from embodichain.lab.sim.assets.control_map import ControlMap
-from embodichain.lab.sim.cfg import ArticulationCfg, RigidObjectCfg
+from embodichain.lab.sim.cfg import ActuatorNetworkCfg, ArticulationCfg, RigidObjectCfg
 from embodichain.lab.sim.physics import World
+from embodichain.lab.sim.physics.drives import DAMPING, STIFFNESS, STRENGTH
 from embodichain.lab.sim.scene import Part, drives, mask_id_of
+from embodichain.lab.sim.scene.part import Motor
 from embodichain.utils.names import Patterns, as_list, lookup, match
 from embodichain.utils.rotations import pose_to_matrix
-from embodichain.utils.tensors import Ids, Index, as_index, as_tensor, checked_ids, count, host_rows, put, take
+from embodichain.utils.tensors import (
+    Ids,
+    Index,
+    as_index,
+    as_tensor,
+    checked_ids,
+    count,
+    host_rows,
+    put,
+    refuse_unless,
+    take,
+)
 
 if TYPE_CHECKING:
     from embodichain.lab.sim.appearance import Appearance
+
+JOINT_FIELDS = {"passive_damping": "dof_damping", "friction": "dof_frictionloss", "armature": "dof_armature"}
 
 
 class Articulation(Asset):
@@ -106,6 +121,16 @@ class Articulation(Asset):
         return self._control_limits.clone()
 
     @property
+    def motors(self) -> dict[str, Motor]:
+        """The nominal curve of each control that has one, or that has a network."""
+        return dict(self._part.motors)
+
+    @property
+    def networks(self) -> dict[str, ActuatorNetworkCfg]:
+        """The network of each control that has one."""
+        return {name: cfg for cfg, _, names in self._part.networks for name in names}
+
+    @property
     def effort_limits(self) -> Tensor:
         """The largest force or torque (J,) that each joint's drive applies, infinite where it has none."""
         return self._effort_limits.clone()
@@ -156,10 +181,12 @@ class Articulation(Asset):
 
     def get_qacc(self) -> Tensor:
         """Joint accelerations (B, J) under the present controls. It costs about one substep."""
+        self.world.run_networks()
         return take(self.world.backend.accelerations(), self._columns["qvel"])
 
     def get_qf(self) -> Tensor:
         """The drives' efforts (B, J) under the present controls, in N m or N."""
+        self.world.run_networks()
         return take(self.world.backend.actuator_forces(), self._columns["qvel"])
 
     def get_control(self) -> Tensor:
@@ -253,21 +280,58 @@ class Articulation(Asset):
         env_ids: Ids = None,
     ) -> None:
         """Set either or both gains (N, controls) of position drives."""
-        envs, world, model = self._envs(env_ids), self.world, self._part.model
-        controls = self._servos(control_ids)
-        gains = {"stiffness": stiffness, "damping": damping}
-        rows = {name: self._parameter_rows(name, x, envs, len(controls)) for name, x in gains.items() if x is not None}
-        local = self._actuators[controls]
-        actuators = as_index(self._first["nactuator"] + local, self.device)
-        gain, bias = world.parameter("actuator_gainprm"), world.parameter("actuator_biasprm")
-        if "stiffness" in rows:
-            # The three terms scale together, which keeps the units of a gripper's control.
-            nominal = np.c_[model.actuator_gainprm[local, 0], model.actuator_biasprm[local, :2]]
-            per_stiffness = as_tensor(nominal / -nominal[:, 2:], self.device, gain.dtype)
-            for field, factor in zip((gain[..., 0], bias[..., 0], bias[..., 1]), per_stiffness.T, strict=True):
-                put(field, envs, actuators, rows["stiffness"] * factor)
-        if "damping" in rows:
-            put(bias[..., 2], envs, actuators, -rows["damping"])
+        envs, controls = self._envs(env_ids), self._servos(control_ids)
+        gains = {STIFFNESS: ("stiffness", stiffness), DAMPING: ("damping", damping)}
+        rows = {
+            key: self._parameter_rows(name, x, envs, len(controls)) for key, (name, x) in gains.items() if x is not None
+        }
+        self.world.drives[self.uid].set(envs, self._actuators[controls], rows)
+
+    def set_motor_strength(self, factor: Tensor | float, control_ids: Ids = None, env_ids: Ids = None) -> None:
+        """Multiply all that some drives give, their limits too, by factors (N, controls). The nominal one is 1."""
+        envs, controls = self._envs(env_ids), self._listed(control_ids, self.control_names, "control_ids")
+        is_linear = drives.linear_actuators(self._part.model)[self._actuators]
+        if others := [self.control_names[i] for i in controls if not is_linear[i]]:
+            raise ValueError(f"only servos and motors have a strength, and {others} are neither")
+        rows = {STRENGTH: self._parameter_rows("factor", factor, envs, len(controls))}
+        self.world.drives[self.uid].set(envs, self._actuators[controls], rows)
+
+    @property
+    def encoder_bias(self) -> Tensor:
+        """What each joint's encoder reads above `get_qpos`, (B, J). It is live, so clone it to change it."""
+        return self.world.drives[self.uid].encoder_bias
+
+    def set_encoder_bias(self, bias: Tensor | float, joint_ids: Ids = None, env_ids: Ids = None) -> None:
+        """Set biases (N, joints). Position drives and the term `joint_positions` go by the encoders."""
+        envs, joints = self._envs(env_ids), self._listed(joint_ids, self.joint_names, "joint_ids")
+        refuse_unless((rows := self._rows("bias", bias, envs, len(joints))).isfinite(), "bias must be finite")
+        self.world.drives[self.uid].set_encoder_bias(envs, joints, rows)
+
+    def get_joint_properties(self) -> dict[str, Tensor]:
+        """Each joint's "passive_damping", "friction" and "armature", (B, J)."""
+        return {x: take(self.world.read_parameter(field), self._columns["qvel"]) for x, field in JOINT_FIELDS.items()}
+
+    def set_joint_properties(
+        self,
+        passive_damping: Tensor | float | None = None,
+        friction: Tensor | float | None = None,
+        armature: Tensor | float | None = None,
+        joint_ids: Ids = None,
+        env_ids: Ids = None,
+    ) -> None:
+        """Set any of the joints' own properties (N, joints)."""
+        envs, world, joints = self._envs(env_ids), self.world, self._listed(joint_ids, self.joint_names, "joint_ids")
+        given, dofs = (
+            zip(JOINT_FIELDS, (passive_damping, friction, armature), strict=True),
+            self._joint_columns[joints, 1],
+        )
+        rows = {name: self._parameter_rows(name, x, envs, len(joints)) for name, x in given if x is not None}
+        if friction is not None and world.engine != "mujoco" and not world.model.dof_frictionloss[dofs].all():
+            raise ValueError(f"on {world.engine!r}, only a joint that starts with a friction can get another")
+        for name, values in rows.items():
+            put(world.parameter(JOINT_FIELDS[name]), envs, as_index(dofs, self.device), values)
+        if armature is not None:
+            world.backend.refresh_constants(envs)
         world.changed(envs, moved=False)
 
     def release(self) -> None:

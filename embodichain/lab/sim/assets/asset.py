@@ -200,6 +200,8 @@ class Asset(BatchEntity):
         if self._loose_body is None and world.model.nhistory:
             own = [x for (_, name), x in delay_buffers(world.model).items() if name.startswith(f"{self.uid}/")]
             restart_buffers(world.scene, backend, own, envs)
+        if self.uid in world.drives:
+            world.drives[self.uid].reset(envs)
         if world.kinematic:
             world.kinematic.reset(envs, columns["nmocap"])
         for root in (self._root, *self._other_roots):

@@ -13,6 +13,7 @@ from torch import Tensor
 from embodichain.lab.sim.physics import array_kernels as kernels
 from embodichain.lab.sim.physics.backend import STATE_FIELDS, Sampling
 from embodichain.lab.sim.physics.contact_rows import ContactRows
+from embodichain.lab.sim.physics.motors import motor_tables
 from embodichain.lab.sim.physics.speed_limits import speed_limit_tables
 from embodichain.lab.sim.scene import Scene
 from embodichain.utils.kernels import Launcher, struct_of, warp_device
@@ -75,6 +76,9 @@ class ArrayBackend(ABC):
         self._restart_diverged = Launcher(kernels.restart_diverged, device, fields=table, faults=faults)
         self._write_jacobian = Launcher(kernels.write_jacobian, device, bodies=self._bodies, cdof=self._array("cdof"))
         self._speed_limiters = self._bound_speed_limiters(places, speed_limits) if len(places) else None
+        motor_places, motors = motor_tables(scene)
+        self._motors = upload(motors, device).repeat(num_envs, 1, 1)
+        self._limit_motors = self._bound_motors(motor_places) if len(motors) else None
         self._write_readings = (
             Launcher(kernels.copy_rows, device, source=self._array("sensordata"), target=self._readings)
             if model.nsensordata
@@ -135,7 +139,7 @@ class ArrayBackend(ABC):
                 if self._write_deferred is not None:
                     self._write_deferred(len(self._everyone))
                 with_loads = self._write_loads is not None and substep == substeps - 1
-                self._within_speed_limits(functools.partial(self._advance, with_loads), has_stepped=True)
+                self._within_limits(functools.partial(self._advance, with_loads), has_stepped=True)
                 self._append_contacts(len(self._pool.env), substep=substep, rows=contacts.rows, **rows)
                 self._close_substep(
                     len(self._everyone), substep=substep, capacity=contacts.capacity, lost=contacts.lost, **rows
@@ -172,6 +176,9 @@ class ArrayBackend(ABC):
 
     def drive_loads(self) -> Tensor:
         return self._drive_loads
+
+    def motors(self) -> Tensor:
+        return self._motors
 
     def readings(self) -> Tensor:
         return self._readings
@@ -233,7 +240,13 @@ class ArrayBackend(ABC):
             Launcher(kernels.restore_controls, self._device, **forces, **shared),
         )
 
-    def _within_speed_limits(self, work: Callable[[], None], has_stepped: bool) -> None:
+    def _bound_motors(self, places: np.ndarray) -> Launcher:
+        arrays = {"motors": self._motors, "qvel": self._array("qvel"), "ranges": self.parameter("actuator_forcerange")}
+        return Launcher(kernels.limit_motors, self._device, places=upload(places, self._device), **arrays)
+
+    def _within_limits(self, work: Callable[[], None], has_stepped: bool) -> None:
+        if self._limit_motors is not None:
+            self._limit_motors(len(self._everyone))
         if self._speed_limiters is None:
             return work()
         cut, restore = self._speed_limiters
@@ -249,7 +262,7 @@ class ArrayBackend(ABC):
         if not self._has_dynamics:
             with_loads = self._write_loads is not None
             work = functools.partial(self._dynamics, with_loads)
-            self._run(("dynamics", with_loads), lambda: self._within_speed_limits(work, has_stepped=False))
+            self._run(("dynamics", with_loads), lambda: self._within_limits(work, has_stepped=False))
             self._has_dynamics = True
 
     def _catch_up(self) -> None:

@@ -4,12 +4,14 @@ import warp as wp
 
 from embodichain.lab.sim.physics.backend import DIVERGED, TOO_MANY_CONTACTS
 from embodichain.lab.sim.physics.contact_rows import ContactRow
+from embodichain.lab.sim.physics.motors import effort_range
 from embodichain.lab.sim.physics.speed_limits import control_change
 
 wp.set_module_options({"enable_backward": False})
 
 _HUGE = 1e10  # MuJoCo's mjMAXVAL.
 _control_change = wp.func(control_change)
+_effort_range = wp.func(effort_range)
 
 
 @wp.struct
@@ -206,6 +208,18 @@ def copy_rows(envs: wp.array[wp.int64], source: wp.array2d[float], target: wp.ar
     env = int(envs[wp.tid()])
     for column in range(source.shape[1]):
         target[env, column] = source[env, column]
+
+
+@wp.kernel
+def limit_motors(
+    places: wp.array2d[int], motors: wp.array2d[wp.vec4], qvel: wp.array2d[float], ranges: wp.array2d[wp.vec2]
+) -> None:
+    """`places` and `motors` are `motor_tables`."""
+    env = wp.tid()
+    for index in range(places.shape[0]):
+        motor = motors[env, index]
+        least, most = _effort_range(motor[0], motor[1], motor[2], motor[3], qvel[env, places[index, 1]])
+        ranges[env, places[index, 0]] = wp.vec2(least, most)
 
 
 @wp.kernel

@@ -92,6 +92,9 @@ class Backend(Protocol):
     def drive_loads(self) -> Tensor:
         """The `load` (B, D) of `speed_limits.control_change`, 0 after a reset. It is live and float32."""
 
+    def motors(self) -> Tensor:
+        """Each env's rows (B, M, 4) of `motors.motor_tables`, live, writable and float32. No reset changes them."""
+
     def readings(self) -> Tensor:
         """The model's `sensordata` (B, ...), live and float32. It is written whenever loads are."""
 

@@ -128,7 +128,7 @@ class MjxBackend(ArrayBackend):
     def _set_constants(self) -> None:
         """MJX has no mj_setConst, so MuJoCo's own runs on the host."""
         batch: Any = self._host_batch or Batch(self._model, len(self._friction))
-        for name in self._parameters.keys() & {"body_mass", "body_inertia", "body_ipos"}:
+        for name in self._parameters.keys() & {"body_mass", "body_inertia", "body_ipos", "dof_armature"}:
             batch.expand(name)[:] = self._parameters[name].numpy(force=True)
         batch.set_const(np.flatnonzero(self._old_constants))
         for name in DERIVED_CONSTANTS:
@@ -237,6 +237,10 @@ def _step(m: Any, d: Any, surfaces: Arrays, with_loads: bool) -> Arrays:
     for dim in set(contact.dim):
         own, slots = contact_force_dim(m, d, dim)
         force = force.at[slots].set(own)
+    if m.nu:  # As in MuJoCo, a drive that is at its limit gives the integrator no damping.
+        least, most = m.actuator_forcerange.T
+        is_free = ~m.actuator_forcelimited.astype(bool) | ((least < d.actuator_force) & (d.actuator_force < most))
+        m = m.replace(actuator_biasprm=m.actuator_biasprm.at[:, 2].multiply(is_free))
     after = (mjx.euler if m.opt.integrator == mjx.IntegratorType.EULER else mjx.implicit)(m, d)
     contacts = {name: getattr(contact, name) for name in _CONTACT} | {"force": force} | slides
     changed = ("time", "qpos", "qvel", "act", "qacc_warmstart")

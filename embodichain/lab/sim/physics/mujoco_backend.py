@@ -11,6 +11,7 @@ from torch import Tensor
 from embodichain.lab.sim.physics import mujoco_callbacks as callbacks
 from embodichain.lab.sim.physics.backend import STATE_FIELDS, Sampling
 from embodichain.lab.sim.physics.contact_rows import ContactRows
+from embodichain.lab.sim.physics.motors import motor_tables
 from embodichain.lab.sim.physics.mujoco_callbacks import ACCELERATION, ACTUATION, FRAMES, STALE
 from embodichain.lab.sim.physics.mujoco_native import NativeBatch
 from embodichain.lab.sim.physics.speed_limits import speed_limit_tables
@@ -64,6 +65,10 @@ class MujocoBackend:
         }
         for name in ("gainprm", "biasprm") if len(places) else ():
             self._arrays[name] = self.parameter(f"actuator_{name}").numpy()
+        motor_places, motors = motor_tables(scene)
+        self._arrays |= {"motor_places": motor_places, "motors": np.tile(motors, (num_envs, 1, 1))}
+        if len(motors):
+            self._arrays["forcerange"] = self.parameter("actuator_forcerange").numpy()
         self._tensors = {name: torch.from_numpy(array) for name, array in self._arrays.items()}
         self._job = callbacks.new_job()
         self._job_address = self._job.ctypes.data
@@ -71,7 +76,7 @@ class MujocoBackend:
         self._set(
             **{size: getattr(model, size) for size in ("nbody", "nsite", "nv", "ngeom", "nactuator", "nsensordata")}
         )
-        self._set(first_solid=solids.start, solid_count=len(solids))
+        self._set(first_solid=solids.start, solid_count=len(solids), motor_count=len(motors))
         self._set(limited_count=len(places), firm_solref=firm_solref(scene.dt))
         self._set(dt=model.opt.timestep, is_discrete=model.opt.integrator == mujoco.mjtIntegrator.mjINT_DISCRETE)
         self._set(needs_full_forward=self._job["is_discrete"] or _actuation_needs_full_forward(model))
@@ -150,6 +155,9 @@ class MujocoBackend:
 
     def drive_loads(self) -> Tensor:
         return self._tensors["drive_loads"]
+
+    def motors(self) -> Tensor:
+        return self._tensors["motors"]
 
     def readings(self) -> Tensor:
         return self._tensors["readings"]

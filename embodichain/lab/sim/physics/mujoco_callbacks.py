@@ -15,6 +15,7 @@ from numba.extending import intrinsic
 
 from embodichain.lab.sim.physics.backend import DIVERGED, LOAD_WIDTH, OUT_OF_MEMORY
 from embodichain.lab.sim.physics.contact_rows import MAX_SUBSTEPS, ContactRow
+from embodichain.lab.sim.physics.motors import effort_range
 from embodichain.lab.sim.physics.mujoco_native import CONTACT, DATA, LIBRARY_PATH, WARNING
 from embodichain.lab.sim.physics.speed_limits import control_change
 from embodichain.lab.sim.scene.surfaces import LEAST_FRICTION, SLIDING_CONDIM
@@ -27,14 +28,15 @@ ROW = record_dtype(ContactRow)
 
 _SETTINGS = (
     "substeps stage capacity nbody nsite nv ngeom nactuator nsensordata jacobian_frame needs_full_forward "
-    "load_count deferred_count limited_count is_discrete nC first_solid solid_count"
+    "load_count deferred_count limited_count is_discrete nC first_solid solid_count motor_count"
 )
 _REPORTS = "any_unfinished"
 _ADDRESSES = (
     "geom_actor geom_body frame_body body_root rows bounds lost progress wanted_rows faults "
     "stages poses velocities applied_forces actuator_forces accelerations jacobians load_bodies loads old_qvel "
     "deferred_columns deferred_controls waits friction bouncy readings "
-    "limited_places speed_limits drive_loads uncut_controls gainprm biasprm inertias biases geom_owner solid_poses"
+    "limited_places speed_limits drive_loads uncut_controls gainprm biasprm inertias biases geom_owner solid_poses "
+    "motor_places motors forcerange"
 )
 JOB = np.dtype(
     [
@@ -88,7 +90,7 @@ mj_jac = _mujoco("mj_jac", _POINTER, _POINTER, _POINTER, types.intc)
 
 
 _inlined = numba.njit(forceinline=True, error_model="numpy")
-_control_change = _inlined(control_change)
+_control_change, _effort_range = _inlined(control_change), _inlined(effort_range)
 
 
 @intrinsic
@@ -343,7 +345,19 @@ def _entry(address: int, index: int) -> Any:
 
 
 @_inlined
+def _limit_motors(data: Any, job: Any, env: int) -> None:
+    """The thread's model points into `job.forcerange`."""
+    places = carray(_pointer(job.motor_places), (job.motor_count, 2), np.int32)
+    motors = _of_env(job.motors, env, (job.motor_count, 4), np.float32)
+    ranges = _of_env(job.forcerange, env, (job.nactuator, 2), np.float64)
+    for index in range(job.motor_count):
+        motor, own, speed = motors[index], ranges[places[index, 0]], _entry(data.qvel, places[index, 1])[0]
+        own[0], own[1] = _effort_range(motor[0], motor[1], motor[2], motor[3], speed)
+
+
+@_inlined
 def _cut_controls(data: Any, job: Any, env: int) -> None:
+    _limit_motors(data, job, env)
     count = job.limited_count
     places, limits = (
         carray(_pointer(job.limited_places), (count, 5), np.int32),

@@ -14,6 +14,7 @@ from embodichain.lab.sim.cfg import SimulationManagerCfg
 from embodichain.lab.sim.physics.backend import LOAD_WIDTH, STATE_FIELDS, Backend, Sampling
 from embodichain.lab.sim.physics.contact_rows import ContactRows
 from embodichain.lab.sim.physics.delays import delay_buffers, restart_buffers
+from embodichain.lab.sim.physics.drives import Drives
 from embodichain.lab.sim.physics.engines import check_scene, checked_engine, make_backend
 from embodichain.lab.sim.physics.kinematic import KinematicMotion
 from embodichain.lab.sim.physics.object_shapes import ObjectShapes
@@ -63,6 +64,10 @@ class World:
         self._nominal: tuple[Scene | None, dict[str, Tensor]] = None, {}
         self.moved_fixed_bodies: set[int] = set()
         self.shapes = ObjectShapes(self)
+        self.drives: dict[str, Drives] = {}
+        """By the uid of each file."""
+        self.networks: list[Any] = []
+        """Those of all the `drives`. While there are any, substeps are taken one by one."""
         self.launchers = Launchers(self.device)
         """Launches that are bound to the backend's memory, and are dropped with it."""
         self._all_envs = torch.arange(cfg.num_envs, device=self.device)
@@ -95,6 +100,10 @@ class World:
             warnings.warn(message, stacklevel=4)
         if part.variants:
             self.shapes.add(self.scene.total("nbody") + 1, part)
+        if part.is_file:
+            with torch.inference_mode(False):
+                self.drives[part.uid] = Drives(self, part)
+            self.networks += self.drives[part.uid].networks
         self.scene = scene
         self.redraw(ALL)
 
@@ -123,6 +132,7 @@ class World:
     def step(self, substeps: int, sampling: Sampling) -> None:
         """Advance by at most MAX_SUBSTEPS."""
         backend = self.backend
+        self.run_networks(advances=True)
         self._note_move(ALL)
         self.keeps_time_step = True
         self.contacts.serial += 1
@@ -134,6 +144,20 @@ class World:
             backend.step(substeps, self.contacts, sampling)
             self._kinematic.after_step(substeps)
         self.has_loads[:] = True
+
+    def run_networks(self, advances: bool = False) -> None:
+        """Bring the efforts of the drives that have a network up to date."""
+        for network in self.networks:
+            network.run(advances)
+
+    def controls_in_force(self) -> Tensor:
+        """The controls (B, nu) of the next substep, with those that were deferred until then."""
+        controls = self.backend.state("ctrl").clone()
+        if self._deferred is not None:
+            columns, late, waits = self._deferred
+            is_due = (waits == 0)[:, None] & ~late.isnan()
+            controls[:, columns] = late.to(controls).where(is_due, controls[:, columns])
+        return controls
 
     def frames(self) -> tuple[Tensor, Tensor]:
         """The arena-frame poses (B, F, 7) and velocities (B, F, 6) of the bodies, followed by the sites."""
@@ -170,6 +194,8 @@ class World:
         """Restore the initial state of some envs. Masses, frictions and gains stay as they were set."""
         self.backend.reset(envs)
         self.contacts.clear(envs)
+        for drives in self.drives.values() if self.networks else ():
+            drives.reset(envs)
         if self._kinematic is not None:
             self._kinematic.reset(envs)
         for body in self.moved_fixed_bodies:
@@ -315,6 +341,7 @@ class World:
     def _catch_up_loads(self) -> None:
         backend = self.backend
         if len(behind := np.flatnonzero(~self.has_loads)):
+            self.run_networks()
             backend.recompute_loads(known_ids(behind, self.num_envs, self.device))
             self.has_loads[:] = True
 
@@ -377,6 +404,7 @@ class World:
             _copy_into_start(new.state(name), old.state(name))
         _copy_into_start(new.applied_forces(), old.applied_forces())
         _copy_into_start(new.drive_loads(), old.drive_loads())
+        _copy_into_start(new.motors(), old.motors())
         if scene.sensors == self.scene.sensors:
             _copy_into_start(new.readings(), old.readings())
         else:
@@ -387,7 +415,7 @@ class World:
             new.state("history")[:, buffers[key].columns] = old.state("history")[:, known[key].columns]
         for name in self.varied_parameters:
             _copy_into_start(new.parameter(name), old.parameter(name))
-        if self.varied_parameters & {"body_mass", "body_ipos"}:
+        if self.varied_parameters & {"body_mass", "body_ipos", "dof_armature"}:
             new.refresh_constants(ALL)
 
 

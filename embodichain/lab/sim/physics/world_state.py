@@ -1,5 +1,7 @@
 """The world's part of a snapshot."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -17,6 +19,11 @@ PARAMETERS = (
     "body_quat",
     "actuator_gainprm",
     "actuator_biasprm",
+    "actuator_forcerange",
+    "jnt_actfrcrange",
+    "dof_damping",
+    "dof_frictionloss",
+    "dof_armature",
 )
 """The model's fields that can differ between envs. A snapshot has those that do."""
 
@@ -31,7 +38,8 @@ def world_tensors(world: World) -> dict[str, Tensor]:
 
 def world_extras(world: World) -> dict[str, Tensor]:
     """What only some snapshots have, or have in another size."""
-    extras = {name: world.parameter(name) for name in world.varied_parameters} | _memories(world)
+    extras = {name: world.parameter(name) for name in world.varied_parameters}
+    extras |= {name: values for name, (values, _) in _memories(world).items()}
     extras |= {"shapes": world.shapes.looks} if world.shapes.looks.numel() else {}
     return extras | ({} if world.friction is None else {"friction": world.friction}) | world.contacts.last_substep()
 
@@ -45,7 +53,7 @@ def restore_extras(world: World, extras: dict[str, Tensor], envs: Tensor) -> Non
     for name in names:
         field = world.parameter(name)
         field[envs] = extras.get(name, world.nominal(name)).to(field)
-    if {"body_mass", "body_ipos"} & set(names):
+    if {"body_mass", "body_ipos", "dof_armature"} & set(names):
         world.backend.refresh_constants(envs)
     if "body_pos" in extras:
         differs = [
@@ -55,8 +63,8 @@ def restore_extras(world: World, extras: dict[str, Tensor], envs: Tensor) -> Non
     if "friction" in extras or world.friction is not None:
         nominal = torch.from_numpy(world.scene.body_friction()).expand(len(envs), -1)
         world.set_friction(slice(None), envs, extras.get("friction", nominal).to(world.device))
-    for name, values in _memories(world).items():
-        values[envs] = extras[name].to(values) if name in extras else 0
+    for name, (values, default) in _memories(world).items():
+        values[envs] = extras[name].to(values) if name in extras else default
     world.contacts.restore_last_substep(extras, envs, upload(world.scene.actors.of_bodies, world.device))
 
 
@@ -69,9 +77,11 @@ def mark_restored(world: World, envs: Tensor) -> None:
     world.has_loads[host_rows(envs)] = has_loads
 
 
-def _memories(world: World) -> dict[str, Tensor]:
-    """Live tensors that a snapshot of format version 1 lacks, and that zeros can stand for."""
-    memories = {"drive_loads": world.backend.drive_loads()} | (
-        world.kinematic.state_tensors() if world.kinematic else {}
-    )
-    return {name: values for name, values in memories.items() if values.numel()}
+def _memories(world: World) -> dict[str, tuple[Tensor, Any]]:
+    """Live tensors that a snapshot of format version 1 lacks, each with the value that can stand for it."""
+    tensors = {"drive_loads": world.backend.drive_loads(), "motors": world.backend.motors()}
+    tensors |= world.kinematic.state_tensors() if world.kinematic else {}
+    memories: dict[str, tuple[Tensor, Any]] = {name: (values, 0) for name, values in tensors.items()}
+    for index, drives in enumerate(world.drives.values()):
+        memories |= {f"drives_{index}_{name}": own for name, own in drives.state_tensors().items()}
+    return {name: own for name, own in memories.items() if own[0].numel()}

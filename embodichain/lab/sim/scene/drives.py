@@ -24,13 +24,18 @@ def actuated_joints(model: mujoco.MjModel) -> np.ndarray:
     return np.where(is_direct, model.actuator_trnid[:, 0], -1)
 
 
+def linear_actuators(model: mujoco.MjModel) -> np.ndarray:
+    """The mask of the actuators whose force is linear in their input, their length and their velocity."""
+    is_affine = np.isin(model.actuator_biastype, [int(mjtBias.mjBIAS_NONE), int(mjtBias.mjBIAS_AFFINE)])
+    return is_affine & (model.actuator_gaintype == mjtGain.mjGAIN_FIXED)
+
+
 def control_types(model: mujoco.MjModel) -> np.ndarray:
     """For each actuator, what its control sets: "position", "effort" or "other"."""
     is_proportional = (
-        (model.actuator_gaintype == mjtGain.mjGAIN_FIXED)
+        linear_actuators(model)
         & (model.actuator_gainprm[:, 0] != 0)
         & (model.actuator_dyntype != mjtDyn.mjDYN_INTEGRATOR)
-        & np.isin(model.actuator_biastype, [int(mjtBias.mjBIAS_NONE), int(mjtBias.mjBIAS_AFFINE)])
     )
     bias = model.actuator_biasprm * (model.actuator_biastype == mjtBias.mjBIAS_AFFINE)[:, None]
     return np.select(
@@ -100,16 +105,17 @@ def add_drives(
     Patterns may match the `locked` joints too, which are gone.
     """
     names = [original.joint(joint).name for joint in scalar_joints(original)]
-    stiffness, damping, max_effort, armature = (
+    stiffness, damping, max_effort, armature, friction, passive_damping = (
         by_name("joint", values, names + locked)
-        for values in (cfg.stiffness, cfg.damping, cfg.max_effort, cfg.armature)
+        for values in (cfg.stiffness, cfg.damping, cfg.max_effort, cfg.armature, cfg.friction, cfg.passive_damping)
     )
     for gain_name in {"position": [], "velocity": ["stiffness"], "effort": ["stiffness", "damping"]}[cfg.drive_type]:
         if getattr(cfg, gain_name):
             raise ValueError(f"a drive of type {cfg.drive_type!r} takes no {gain_name}")
     chosen = {"position": stiffness, "velocity": damping, "effort": max_effort or names}[cfg.drive_type]
-    only_armature = armature and cfg.replace(armature=None, max_velocity=cfg.max_velocity or None) == type(cfg)()
-    if not chosen and not only_armature and cfg.drive_type != "effort":
+    # What is left can do without drives of ours.
+    needs_gains = cfg.damping is not None or cfg.max_effort or cfg.max_velocity or cfg.drive_type != "position"
+    if not chosen and (needs_gains or cfg.replace(max_velocity=None) == type(cfg)()) and cfg.drive_type != "effort":
         gain_name = "stiffness" if cfg.drive_type == "position" else "damping"
         raise ValueError(f"joint_drive_props needs a {gain_name} for its {cfg.drive_type} drives")
     coupled = _coupled_joints(original)
@@ -117,6 +123,10 @@ def add_drives(
 
     for name in armature.keys() - locked:
         spec.joint(name).armature = armature[name]
+    for name in friction.keys() - locked:
+        spec.joint(name).frictionloss = friction[name]
+    for name in passive_damping.keys() - locked:
+        spec.joint(name).damping = passive_damping[name], 0, 0
     for actuator, joint in zip(list(spec.actuators), actuated_joints(original), strict=True):
         if joint >= 0 and original.joint(joint).name in driven:
             for sensor in spec.sensors:  # They read the drive from now on.

@@ -19,7 +19,8 @@ _TOPICS = {
     "terrain (its seed, tiles or sizes)": "hfield_size hfield_nrow hfield_data",
     "drives' gains (stiffness and damping)": "actuator_gainprm actuator_biasprm actuator_damping",
     "drives' kinds and limits": "actuator_trntype actuator_trnid actuator_gear actuator_dyntype actuator_dynprm "
-    "actuator_delay actuator_ctrlrange actuator_forcerange actuator_actrange jnt_actfrcrange scene.max_velocities",
+    "actuator_delay actuator_ctrlrange actuator_forcerange actuator_actrange jnt_actfrcrange scene.max_velocities "
+    "scene.motors",
     "masses and inertias": "body_mass body_inertia body_ipos",
     "gravity compensation": "body_gravcomp jnt_actgravcomp",
     "joints (their axes, ranges, damping or armature)": "body_parentid jnt_type jnt_pos jnt_axis jnt_limited jnt_range "
@@ -62,6 +63,8 @@ def _values(scene: Scene, name: str) -> Any:
         return scene.body_friction()
     if name == "scene.max_velocities":
         return [speed for part in scene.parts for speed in part.max_velocity.values()]
+    if name == "scene.motors":
+        return [motor for part in scene.parts for motor in part.motors.values()]
     return functools.reduce(getattr, name.split("."), scene.physics_model)
 
 

@@ -1,18 +1,26 @@
 """One asset, compiled alone and ready to join a scene."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import mujoco
 import numpy as np
 
-from embodichain.lab.sim.cfg import LONGEST_DT, EntityCfg
+from embodichain.lab.sim.cfg import LONGEST_DT, ActuatorNetworkCfg, EntityCfg
 from embodichain.lab.sim.scene.variants import Variants
 
 UNNAMED_FLOOR = "unnamed_floor"
 """How the name begins that we give a floor without one. It does not make furniture of it."""
 
 START_FIELDS = ("qpos", "qvel", "act", "ctrl", "eq_active", "mocap_pos", "mocap_quat")
+
+
+class Motor(NamedTuple):
+    """It gives efforts within `limit` of 0, and within `stall` of `-slope * speed`."""
+
+    limit: float
+    stall: float
+    slope: float
 
 
 @dataclass(eq=False)
@@ -42,6 +50,10 @@ class Part:
     longest_dt: float = LONGEST_DT
     max_velocity: dict[str, float] = field(default_factory=dict)
     """The speed limits of drives, by their joints' names."""
+    motors: dict[str, Motor] = field(default_factory=dict)
+    """The drives that have a torque-speed curve or a network, by their actuators' names."""
+    networks: list[tuple[ActuatorNetworkCfg, Any, list[str]]] = field(default_factory=list)
+    """Each with its session in ONNX Runtime, and the names of its actuators."""
     variants: Variants | None = None
     """A rigid object's."""
     solids: mujoco.MjSpec | None = None

@@ -7,6 +7,7 @@ from embodichain.lab.sim.cfg import ArticulationCfg
 from embodichain.lab.sim.scene import drives, editing, self_contact
 from embodichain.lab.sim.scene.editing import Keyframe, RobotFile
 from embodichain.lab.sim.scene.floors import floors_of
+from embodichain.lab.sim.scene.motors import add_motors
 from embodichain.lab.sim.scene.options import disables
 from embodichain.lab.sim.scene.part import UNNAMED_FLOOR, Part, configured_pose, start_of
 from embodichain.lab.sim.scene.placing import carry, inverse, product, rotated, set_pose
@@ -34,6 +35,7 @@ def _edited_part(uid: str, file: RobotFile, cfg: ArticulationCfg, physics_dt: fl
     original, props = file.model, cfg.joint_drive_props
     floors = _named_floors(spec, original)
     driven = drives.add_drives(spec, original, props, physics_dt, locked) if props else []
+    motors, networks = add_motors(spec, props, physics_dt, locked) if props else ({}, [])
     roles = roles_of(original, driven)
     rise = _place(spec, original, roles.robot, cfg, state)
     for root in roles.robot:
@@ -65,6 +67,8 @@ def _edited_part(uid: str, file: RobotFile, cfg: ArticulationCfg, physics_dt: fl
         is_file=True,
         options=file.options,
         longest_dt=file.longest_dt,
+        motors=motors,
+        networks=networks,
         max_velocity=drives.speed_limits(props, original, driven, file.max_velocity, locked) if props else {},
     )
 
