@@ -15,7 +15,7 @@ from rich.progress import track
 from rich.table import Table
 
 from embodichain.cli.footfalls import Footfalls
-from embodichain.lab.gym.terms.feet import foot_names
+from embodichain.lab.gym.feet import foot_names
 from embodichain.lab.sim.sensors import StereoCameraCfg
 from embodichain.learn.policy import SHIPPED_RUN, Policy
 from embodichain.registry import VELOCITY_TASK

@@ -4,7 +4,7 @@ import collections
 from pathlib import Path
 
 from embodichain.lab.gym import TaskEnv
-from embodichain.lab.gym.terms.feet import foot_names
+from embodichain.lab.gym.feet import foot_names
 from embodichain.viz.gait import save_gait_diagram
 
 _SECONDS_DRAWN = 3.0

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from embodichain.lab.gym import TaskEnv, VelocityCommandCfg
-from embodichain.lab.gym.terms.feet import STANDING_STILL, foot_names
+from embodichain.lab.gym.feet import foot_names
+from embodichain.lab.gym.terms.feet import STANDING_STILL
 from embodichain.learn.ranks import derived_seed
 
 _BOUNCE = 0.04  # Seconds; a shorter flight is a foot that bounces as it lands.

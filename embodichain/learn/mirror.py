@@ -154,6 +154,8 @@ def _twin_rollouts(
         return torch.cat([values, mirror(values)])
 
     env.reset(seed=[*range(_PAIRS)] * 2)
+    for term in env.command_manager.terms.values():
+        term.mirror(torch.arange(_PAIRS, 2 * _PAIRS))
     robot.set_qpos((robot.default_qpos + twins(joints, 0.05)).clamp(*robot.qpos_limits.T))
     velocities = twins(Mirror(torch.arange(3), torch.tensor([1.0, -1.0, -1.0])), 0.5)
     held, seen, sums = twins(action, 0.5), [], []

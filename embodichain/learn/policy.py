@@ -8,6 +8,7 @@ from torch import Tensor
 
 from embodichain.configs import FOLDER
 from embodichain.lab.gym import TaskCfg, TaskEnv
+from embodichain.lab.gym.live_config import set_value_at
 from embodichain.learn.inputs import NetworkInputs
 from embodichain.learn.networks import build_actor, input_names
 from embodichain.learn.run_folder import RunFolder, read_checkpoint
@@ -49,7 +50,7 @@ class TaskPolicy:
 class Policy(TaskPolicy):
     """The policy of a run's last checkpoint, or of the checkpoint file `run`.
 
-    `env` is the run's task with `changes` laid over it.
+    `env` is the run's task as its curriculum left it, with `changes` laid over it.
     """
 
     def __init__(
@@ -66,8 +67,13 @@ class Policy(TaskPolicy):
             raise FileNotFoundError(f"{run} has no checkpoint yet")
         self.checkpoint = read_checkpoint(path := paths[-1])
         self.env_steps: int = self.checkpoint["env_steps"]
+        reached = self.checkpoint.get("curriculum", {}).get("config", [])
+        for setting, value in reached:
+            set_value_at(cfg, setting, value)
         for source in ({"sim": {"num_envs": num_envs, "device": "cpu", "num_threads": None}}, *changes):
             cfg = overlay(cfg, source)
+        if reached:
+            cfg.curriculum = {}  # It would start anew, and undo those values.
         super().__init__(cfg, autoreset_mode, films)
         try:
             self.actor.load_state_dict(self.checkpoint.get("policy_state_dict") or self.checkpoint["actor_state_dict"])

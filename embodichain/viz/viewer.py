@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from embodichain.lab.gym import TaskEnv
-from embodichain.lab.gym.terms.feet import foot_names
+from embodichain.lab.gym.feet import foot_names
 from embodichain.lab.sim.sensors import Camera
 from embodichain.viz.camera_sheet import false_colour
 from embodichain.viz.viewer_plots import Plot

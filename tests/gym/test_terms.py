@@ -144,7 +144,9 @@ def test_what_a_step_gives_equals_each_terms_formula(rollout):
 def test_that_covers_every_term_that_runs_at_each_step_on_flat_ground(rollout):
     used = {term.cfg.func for term in rollout[0].all_terms()}
     modules = [f"{terms.__name__}.{name}" for name in ("rewards", "feet", "observations", "terminations")]
-    assert {x for name in terms.__all__ if (x := getattr(terms, name)).__module__ in modules} <= used
+    legged = {terms.gait_schedule, terms.FootHeights, terms.FootClearance, terms.soft_landing}
+    legged |= {terms.joint_power, terms.stand_still}  # In test_legged_terms.py.
+    assert {x for name in terms.__all__ if (x := getattr(terms, name)).__module__ in modules} <= used | legged
 
 
 def test_a_copy_of_a_term_with_another_index_runs_at_every_step():

@@ -6,7 +6,7 @@ from embodichain.configs import FOLDER
 from public_files import MENAGERIE
 from scenes import VELOCITY_TASK, close
 
-from embodichain.lab.gym import TaskEnv
+from embodichain.lab.gym import TaskEnv, TermCfg, terms
 from embodichain.lab.gym.task_files import load_task
 from embodichain.learn.mirror import NotSymmetric, find_mirror
 from embodichain.learn.ranks import Ranks
@@ -51,6 +51,20 @@ def test_a_height_scan_is_mirrored_ray_by_ray():
     env, _, mirror = mirror_of("EmbodiChain/QuadrupedRough-v0", {"terrain": {"levels": 1, "tile_size": 2}})
     columns, rays = env.observation_layout["policy"]["height_scan"], env.cfg.sensor[-1].rays()[0]
     close(rays[mirror.inputs["policy"].order[columns] - columns.start], rays * [1, -1, 1])
+
+
+def test_headings_a_gait_clock_and_the_terms_of_the_feet_keep_the_mirror():
+    costs = [terms.gait_schedule, terms.FootClearance, terms.soft_landing, terms.joint_power, terms.stand_still]
+    seen = {"clock": TermCfg(terms.command, {"name": "clock"}), "heights": TermCfg(terms.FootHeights)}
+    config = {
+        "commands": {"velocity": {"heading": [-3, 3]}, "clock": {"command_type": "GaitClock"}},
+        "observations": {"policy": {"terms": seen}},
+        "rewards": {cost.__name__: {"func": cost} for cost in costs},
+    }
+    env, _, mirror = mirror_of(VELOCITY_TASK, config)
+    image = mirror.inputs["policy"](torch.arange(-44.0, 7))
+    close(image[-6:], [-1, -2, 4, 3, 6, 5])  # Half a stride later, and left for right.
+    close(mirror.inputs["policy"].signs[env.observation_layout["policy"]["command"]], [1, -1, -1])
 
 
 def leans_left(env):

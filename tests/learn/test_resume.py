@@ -14,6 +14,7 @@ from glide import GLIDE
 from scenes import RELEASED_RUN, TESTS_ON_PATH
 
 from embodichain.cli import main
+from embodichain.learn.policy import Policy
 from embodichain.learn.run_folder import RunFolder, read_checkpoint
 from embodichain.learn.training import Training
 
@@ -79,6 +80,8 @@ def test_o9_the_curriculums_levels_and_its_terms_state_go_on(tmp_path, monkeypat
     train(tmp_path / "run", config, "--num-envs=4", "--max-steps=96")
     train(tmp_path / "run", "--resume", f"--num-envs={num_envs}", "--max-steps=100")
     assert seen == [([5] * 4, -2), ([5] * num_envs, -2)]
+    with Policy(tmp_path / "run") as policy:
+        assert policy.env.cfg.rewards["tilt"].weight == -2
 
 
 def test_a_run_of_the_first_release_resumes(tmp_path):

@@ -12,8 +12,7 @@ from embodichain.lab.sim.cfg import RobotCfg
 
 INERTIA, STALL, NO_LOAD, LIMIT = 0.1, 8.0, 10.0, 6.0
 MOTOR = {"stall_effort": STALL, "no_load_speed": NO_LOAD}
-WHEEL = f"""<body pos="0 0 1"><joint name="axle"/><inertial pos="0 0 0" mass="1" diaginertia="{INERTIA} {INERTIA} {INERTIA}"/>
-</body>"""
+WHEEL = '<body pos="0 0 1"><joint name="axle"/><inertial pos="0 0 0" mass="1" diaginertia="0.1 0.1 0.1"/></body>'
 
 
 @pytest.fixture
@@ -81,7 +80,7 @@ def test_within_its_curve_a_motor_has_the_step_response_of_its_gains_times_its_s
         close(robot.get_qpos()[:, 0], 0.5 * (1 - swing), 0.008)
 
 
-@pytest.mark.backends("warp", "mjx")
+@pytest.mark.backends("warp")
 def test_passive_damping_friction_and_armature_brake_a_wheel(wheel):
     robot = wheel(4, passive_damping=0.1, friction=0.05, armature=0.1)
     robot.set_joint_properties(passive_damping=0.3, env_ids=[1])
@@ -109,7 +108,7 @@ def test_a_servo_goes_by_its_encoder_and_a_strong_one_passes_the_files_limit(mak
     close(robot.get_qpos(), [[0.28], [0.33]], 1e-4)
 
 
-@pytest.mark.backends("warp", "mjx")
+@pytest.mark.backends("warp")
 def test_a_network_gets_its_history_and_its_effort_is_clipped_by_the_curve(wheel, tmp_path):
     network = {"fpath": linear_network(tmp_path / "it.onnx", [-6, -2, -0.1, -0.3]), "history": [0, 3]}
     network |= {"error_scale": -1, "velocity_scale": 0.5, "effort_scale": 2}

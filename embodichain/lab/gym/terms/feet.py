@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from embodichain.lab.gym.commands import GaitClock
-from embodichain.lab.gym.feet import Feet, foot_names  # noqa: F401
+from embodichain.lab.gym.feet import Feet
 from embodichain.lab.gym.task_env import TaskEnv
 
 STANDING_STILL = 0.1

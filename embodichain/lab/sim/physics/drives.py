@@ -1,4 +1,4 @@
-"""What differs between envs about one part's drives: their gains, strengths and encoders, and their networks' pasts."""
+"""What differs between envs about one part's drives: gains, strengths, encoders, and networks' pasts."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -21,7 +21,7 @@ class Drives:
     """Actuators are numbered as in the part.
 
     Attributes:
-        settings: (B, actuators, 4), by the four constants above. `OFFSET` is the encoder's bias in the actuator's length.
+        settings: (B, actuators, 4), by the four constants above. `OFFSET` is the encoder's bias times the gear.
         encoder_bias: (B, J), for each hinge and slide joint.
     """
 

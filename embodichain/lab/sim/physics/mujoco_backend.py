@@ -68,7 +68,7 @@ class MujocoBackend:
         motor_places, motors = motor_tables(scene)
         self._arrays |= {"motor_places": motor_places, "motors": np.tile(motors, (num_envs, 1, 1))}
         if len(motors):
-            self._arrays["forcerange"] = self.parameter("actuator_forcerange").numpy()
+            self.parameter("actuator_forcerange")  # For the callbacks to write to.
         self._tensors = {name: torch.from_numpy(array) for name, array in self._arrays.items()}
         self._job = callbacks.new_job()
         self._job_address = self._job.ctypes.data

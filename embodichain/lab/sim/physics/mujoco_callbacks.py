@@ -16,7 +16,7 @@ from numba.extending import intrinsic
 from embodichain.lab.sim.physics.backend import DIVERGED, LOAD_WIDTH, OUT_OF_MEMORY
 from embodichain.lab.sim.physics.contact_rows import MAX_SUBSTEPS, ContactRow
 from embodichain.lab.sim.physics.motors import effort_range
-from embodichain.lab.sim.physics.mujoco_native import CONTACT, DATA, LIBRARY_PATH, WARNING
+from embodichain.lab.sim.physics.mujoco_native import CONTACT, DATA, LIBRARY_PATH, MODEL, WARNING
 from embodichain.lab.sim.physics.speed_limits import control_change
 from embodichain.lab.sim.scene.surfaces import LEAST_FRICTION, SLIDING_CONDIM
 from embodichain.utils.kernels import record_dtype
@@ -36,7 +36,7 @@ _ADDRESSES = (
     "stages poses velocities applied_forces actuator_forces accelerations jacobians load_bodies loads old_qvel "
     "deferred_columns deferred_controls waits friction bouncy readings "
     "limited_places speed_limits drive_loads uncut_controls gainprm biasprm inertias biases geom_owner solid_poses "
-    "motor_places motors forcerange"
+    "motor_places motors"
 )
 JOB = np.dtype(
     [
@@ -48,6 +48,7 @@ JOB = np.dtype(
         ("counter_column", np.intp),
         ("contact_layout", CONTACT),
         ("row_layout", ROW),
+        ("force_ranges_at", np.intp),
     ]
 )
 """The callbacks' argument: settings, flags that they raise, and the addresses of per-env arrays."""
@@ -59,6 +60,7 @@ def new_job() -> np.ndarray:
     names = ("CONTACTFULL", "CNSTRFULL", "BADQPOS", "BADQVEL", "BADQACC", "BADCTRL")
     job["warning_ids"] = [int(getattr(mjtWarning, f"mjWARN_{name}")) for name in names]
     job["counter_column"] = (WARNING.names or ()).index("number")
+    job["force_ranges_at"] = MODEL.fields["actuator_forcerange"][1]
     job["max_substeps"] = MAX_SUBSTEPS
     return job
 
@@ -345,19 +347,19 @@ def _entry(address: int, index: int) -> Any:
 
 
 @_inlined
-def _limit_motors(data: Any, job: Any, env: int) -> None:
-    """The thread's model points into `job.forcerange`."""
+def _limit_motors(m: Any, data: Any, job: Any, env: int) -> None:
+    """The field is one that envs have their own of, so the thread's model holds a copy that it can write to."""
     places = carray(_pointer(job.motor_places), (job.motor_count, 2), np.int32)
     motors = _of_env(job.motors, env, (job.motor_count, 4), np.float32)
-    ranges = _of_env(job.forcerange, env, (job.nactuator, 2), np.float64)
+    ranges = _doubles(carray(m, job.force_ranges_at // 8 + 1, np.intp)[-1], job.nactuator, 2)
     for index in range(job.motor_count):
         motor, own, speed = motors[index], ranges[places[index, 0]], _entry(data.qvel, places[index, 1])[0]
         own[0], own[1] = _effort_range(motor[0], motor[1], motor[2], motor[3], speed)
 
 
 @_inlined
-def _cut_controls(data: Any, job: Any, env: int) -> None:
-    _limit_motors(data, job, env)
+def _cut_controls(m: Any, data: Any, job: Any, env: int) -> None:
+    _limit_motors(m, data, job, env)
     count = job.limited_count
     places, limits = (
         carray(_pointer(job.limited_places), (count, 5), np.int32),
@@ -402,7 +404,7 @@ def _derive(m: Any, d: Any, job: Any, env: int) -> None:
     """Compute and copy out what `job.stage` covers, at the env's present state."""
     data, stage = carray(d, 1)[0], job.stage
     if stage >= ACTUATION:
-        _cut_controls(data, job, env)
+        _cut_controls(m, data, job, env)
     if stage == ACCELERATION or (stage == ACTUATION and job.needs_full_forward):
         _forward(m, d, job, env)
         _copy_dofs(data.qacc, job.accelerations, job, env)
@@ -445,7 +447,7 @@ def step(m: Any, d: Any, env: int, argument: Any) -> None:
         wants_loads = job.load_count > 0 and substep == job.substeps - 1
         if wants_loads:
             _swap_velocities(data, job, env, False)
-        _cut_controls(data, job, env)
+        _cut_controls(m, data, job, env)
         mj_step2(m, d)
         _reset_if_diverged(m, d, job)
         _restore_controls(data, job, env, True)
@@ -480,7 +482,7 @@ def loads(m: Any, d: Any, env: int, argument: Any) -> None:
     """Write the loads and the readings of the env's present state."""
     data, job = carray(d, 1)[0], carray(argument, 1)[0]
     _watch_warnings(data, job)
-    _cut_controls(data, job, env)
+    _cut_controls(m, data, job, env)
     _forward(m, d, job, env)
     _restore_controls(data, job, env, False)
     _copy_readings(data, job, env)

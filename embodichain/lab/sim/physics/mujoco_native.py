@@ -18,6 +18,7 @@ from embodichain.utils.cores import run_before_exit
 LIBRARY_PATH = str(next(path for path in Path(mujoco.__file__).parent.glob("*mujoco.*") if path.is_file()))
 
 _C_TYPES = {
+    "float": np.float32,
     "int": np.intc,
     "mjtBool": np.bool_,
     "mjtNum": np.float64,
@@ -77,6 +78,8 @@ def _dtype(c_type: Any) -> np.dtype[Any]:
         return np.dtype(np.intp)
     if isinstance(c_type, ast_nodes.ArrayType):
         return np.dtype((_dtype(c_type.inner_type), c_type.extents))
+    if isinstance(c_type, ast_nodes.AnonymousStructDecl):
+        return np.dtype([(field.name, _dtype(field.type)) for field in c_type.fields], align=True)
     return np.dtype(_C_TYPES[c_type.name]) if c_type.name in _C_TYPES else _struct(c_type.name)
 
 
@@ -97,6 +100,7 @@ _ARRAYS = "xpos xquat site_xpos site_xquat subtree_com cvel cacc cfrc_int qfrc_a
 _ARRAYS += " sensordata qpos actuator_force qfrc_smooth qfrc_constraint M qfrc_bias qfrc_gravcomp"
 _ARRAYS += " geom_xpos geom_xquat geom_xmat"
 DATA = _only("mjData", f"ncon contact warning ctrl {_ARRAYS}")
+MODEL = _only("mjModel", "actuator_forcerange")
 CONTACT = _only("mjContact", "dist pos frame surfacevel geom dim friction solreffriction")
 WARNING = _struct("mjWarningStat")
 
@@ -121,6 +125,7 @@ def check_layouts() -> None:
     seen = _array_at(data._address, DATA, 1)[0]
     agrees = (
         seen["ncon"] == data.ncon
+        and _array_at(model._address, MODEL, 1)[0]["actuator_forcerange"] == model.actuator_forcerange.ctypes.data
         and seen["contact"] == data.contact.dist.ctypes.data - CONTACT.fields["dist"][1]
         and all(seen[name] == getattr(data, name).ctypes.data for name in _ARRAYS.split())
         and np.array_equal(seen["warning"].view(WARNING)["number"][:, 0], data.warning.number)

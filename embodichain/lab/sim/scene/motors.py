@@ -47,8 +47,9 @@ def add_motors(
         motors[actuator.name] = Motor(limit, min(stall, _NO_LIMIT), slope)
         own = spec.actuator(actuator.name)
         own.forcelimited, own.forcerange = mujoco.mjtLimited.mjLIMITED_TRUE, (-limit, limit)
-        if name not in armatures:  # The curve is integrated explicitly, and would shake a light link apart.
-            spec.joint(name).armature += max(slope * dt - 1 / joint.invweight0[0], 0)
+        # The curve is integrated explicitly, which shakes a link of half this inertia apart.
+        if name not in armatures and (inertia := 1 / joint.invweight0[0]) < 0.6 * slope * dt:
+            spec.joint(name).armature += slope * dt - inertia
         if name in network_of:
             members.setdefault(int(network_of[name]), []).append(actuator.name)
     if not motors:
