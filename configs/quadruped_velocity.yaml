@@ -31,7 +31,7 @@ histories:
   body: {links: [trunk, .*_thigh]}
 
 actions:
-  legs: {scale: 0.5}
+  legs: {scale: 0.5, limit: 1} # A config that gives another scale gets the limit that suits it.
 
 commands:
   velocity: {forward: [-1, 1], lateral: [-0.5, 0.5], yaw: [-1, 1], standing: 0.1, every: [5, 10]}

@@ -3,6 +3,7 @@ import pytest
 import torch
 from scenes import VELOCITY_TASK, G, close
 
+from embodichain.lab.gym import terms
 from embodichain.lab.gym.task_files import load_task
 from embodichain.utils.rotations import rotate, yaw_frame
 
@@ -44,6 +45,7 @@ def test_the_curriculum_promotes_walkers_and_demotes_the_rest_until_a_new_seed(e
     )
     pose[3::4, 3:] = torch.tensor([1.0, 0, 0, 0])
     envs.robot.set_local_pose(pose)
+    assert terms.off_tile(envs).tolist() == [True, False, False, True] * 4
     envs.episode_length_buf = 999
     envs.step(ZERO)
     assert envs.terrain.levels.tolist() == [3, 2, 1, 1] * 4

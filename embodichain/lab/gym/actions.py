@@ -1,6 +1,6 @@
 """How a policy's output acts on the scene."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import mujoco
@@ -91,6 +91,11 @@ class JointPositionActionCfg(DriveActionCfg):
 
     scale: float | dict[str, float] = 1.0
     """One number, or a number per regular expression."""
+
+    def after_overlay(self, changes: Mapping[str, Any]) -> None:
+        """A task's limit of 1 was chosen for its own scale, and would hold a smaller one to a few degrees."""
+        if "scale" in changes and "limit" not in changes and self.limit == 1:
+            self.limit = None
 
     def build(self, env: "TaskEnv") -> Action:
         robot, ids = self.drives(env, "position")

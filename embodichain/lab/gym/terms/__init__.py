@@ -57,7 +57,7 @@ from embodichain.lab.gym.terms.rewards import (
     vertical_velocity,
 )
 from embodichain.lab.gym.terms.terminations import tilted, touched
-from embodichain.lab.gym.terms.terrain import PlaceOnTerrain, height_scan, off_terrain, terrain_levels
+from embodichain.lab.gym.terms.terrain import PlaceOnTerrain, height_scan, off_terrain, off_tile, terrain_levels
 from embodichain.lab.gym.terms.textures import RandomizeBackground, RandomizeTexture
 
 __all__ = [
@@ -105,6 +105,7 @@ __all__ = [
     "object_pose",
     "object_size",
     "off_terrain",
+    "off_tile",
     "place_on_surface",
     "projected_gravity",
     "push",

@@ -73,6 +73,13 @@ def off_terrain(env: TaskEnv, margin: float = 1.0, asset: str | None = None) -> 
     return (x - west).minimum(east - x).minimum(y - south).minimum(north - y) < margin
 
 
+def off_tile(env: TaskEnv, asset: str | None = None) -> Tensor:
+    """The robot has walked off the tile that it started on. It serves as a time-out, and as the metric `success`."""
+    terrain = env.terrain
+    centres = torch.stack([terrain.levels, terrain.kinds], 1) * terrain.cfg.tile_size
+    return (env.asset(asset).live.pose[:, :2] - centres).abs().amax(1) > terrain.cfg.tile_size / 2
+
+
 def height_scan(
     env: TaskEnv, sensor: str = "scan", offset: float | None = None, limit: Positive = 1.0, clean: bool = False
 ) -> Tensor:
