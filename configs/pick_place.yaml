@@ -52,7 +52,7 @@ actions:
   gripper: {controls: gripper, scale: 0.02}
 
 rewards:
-  progress: {weight: 1.0, params: {reach: 0.1, carry: 0.15, clearance: 0.02}}
+  progress: {weight: 1.0, params: {reach: 0.1, lift: 0.05, carry: 0.4}}
   tilt: {weight: -2.0}
   action_rate: {weight: -0.01}
 
@@ -67,6 +67,15 @@ events:
 train:
   num_envs: 256
   steps_per_iteration: 16
-  max_steps: 3_000_000
+  max_steps: 1_500_000
+  initial_std: 0.6
+  averaging: 0.03
   actor: {inputs: [critic]}
-  ppo: {gamma: 0.95, lam: 0.9, num_learning_epochs: 4, desired_kl: 0.03}
+  ppo:
+    num_learning_epochs: 4
+    clip_param: 0.4
+    desired_kl: 0.05
+    gamma: 0.93
+    lam: 0.8
+    use_clipped_value_loss: false
+    critic_learning_rate: 0.002

@@ -49,18 +49,27 @@ def turn_to_grasp(env: TaskEnv) -> Tensor:
     return shortest_turn(yaw - yaw_of(hand_pose(env)[:, 3:]), torch.pi / (1 + is_square))
 
 
+def over_bowl(env: TaskEnv, way: Tensor) -> Tensor:
+    """The object, which has the `way` (B, 3) to go, is in the bowl or would fall into it."""
+    return way[:, :2].norm(dim=1) < 0.35 * terms.object_size(env, "bowl")[:, 0]
+
+
 def placed(env: TaskEnv) -> Tensor:
     """The object reaches at least 1 cm down into the bowl, and no finger touches it."""
-    offset, width = to_bowl(env), terms.object_size(env, "bowl")[:, 0]
-    return (offset[:, :2].norm(dim=1) < 0.35 * width) & (offset[:, 2] > 0.01) & ~env.histories["fingers"].found.any(1)
+    way = to_bowl(env)
+    return over_bowl(env, way) & (way[:, 2] > 0.01) & ~env.histories["fingers"].found.any(1)
 
 
-def progress(env: TaskEnv, reach: float, carry: float, clearance: float) -> Tensor:
-    """Up to 1 for reaching the object, 1 for grasping it, 1 for lifting it and 3 for carrying it; 10 once placed."""
-    offset = to_bowl(env)
-    offset[:, 2] += clearance
-    carried = 1 + nearness(offset[:, 2:], 0.05) + 3 * nearness(offset, carry)
-    return torch.where(placed(env), 10, nearness(offset_to(env, "object"), reach) + pinched(env) * carried)
+def progress(env: TaskEnv, reach: float, lift: float, carry: float) -> Tensor:
+    """Up to 1 for reaching the object, 0.5 for pinching it, 2 for lifting it over the rim and 3 for carrying it.
+
+    Over the bowl it is 6 to 8, as the gripper opens, and 10 once the object is placed.
+    """
+    way = to_bowl(env)
+    lifted = (0.8 - way[:, 2] / lift).clamp(0, 1)
+    carried = 0.5 + lifted * (2 + 3 * (1 - way.norm(dim=1) / carry).clamp(min=0))
+    fetching = nearness(offset_to(env, "object"), reach) + pinched(env) * carried
+    return torch.where(placed(env), 10, fetching.where(~over_bowl(env, way), 7 + env.action[:, -1]))
 
 
 def scripted_action(env: TaskEnv) -> Tensor:
@@ -69,7 +78,7 @@ def scripted_action(env: TaskEnv) -> Tensor:
     picking = hand.pick(offset_to(env, "object"), turn_to_grasp(env))
 
     way, bowl_width = to_bowl(env), terms.object_size(env, "bowl")[:, 0]
-    is_over = way[:, :2].norm(dim=1) < bowl_width * torch.where(hand.was_closing, 0.12, 0.35)
+    is_over = torch.where(hand.was_closing, way[:, :2].norm(dim=1) < 0.12 * bowl_width, over_bowl(env, way))
     way[:, :2] *= (1 - way[:, 2:] / 0.03).clamp(0, 1)  # First up, to clear the rim.
     way[:, 2] += 0.02
     carrying = hand.steer(way, 0, ~is_over)
