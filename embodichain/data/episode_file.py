@@ -30,8 +30,9 @@ _TRANSITIONS = ("action", "reward", "terminated", "truncated", "diverged", "metr
 _SLASH = "%2F"
 _LARGE_ROW_BYTES, _CHUNK_BYTES, _MOST_CHUNK_ROWS = 2**11, 2**17, 8
 _BLOCK_BYTES = 2**21
+_LEAST_SAVING, _CHUNKS_LEFT_PLAIN = 0.35, 15
 
-_Chunk = tuple[str, int, bytes]  # A dataset's name, the first row, and the deflated rows.
+_Chunk = tuple[str, int, bytes, bool]  # A dataset's name, the first row, the rows, and whether they are deflated.
 _Run = tuple[bytes, list[_Chunk]]  # Some rows of the small datasets, and the same rows of the large ones.
 
 
@@ -51,6 +52,20 @@ class Layout:
         }
         self.small = np.dtype([(name, *own) for name, own in self.fields.items() if name not in self.chunk_rows])
         self.alignment = max(self.chunk_rows.values(), default=1)
+        self._plain_chunks_due = dict.fromkeys(rows, 0)
+
+    def chunk(self, name: str, first_row: int, rows: Any) -> _Chunk:
+        """Some bytes of a dataset, deflated unless that has lately saved little: noise is slowest and gains least.
+
+        HDF5's own deflate is four times slower, and runs on one thread at a time.
+        """
+        if self._plain_chunks_due[name] > 0:
+            self._plain_chunks_due[name] -= 1
+            return name, first_row, bytes(rows), False
+        deflated = isal_zlib.compress(rows, 0)
+        if len(deflated) > (1 - _LEAST_SAVING) * len(rows):
+            self._plain_chunks_due[name] = _CHUNKS_LEFT_PLAIN
+        return name, first_row, deflated, True
 
 
 @dataclass(eq=False)
@@ -70,12 +85,12 @@ class Episode:
     def append(self, layout: Layout, small: np.ndarray, large: Mapping[str, np.ndarray], is_last: bool) -> None:
         """Add a run of contiguous rows."""
         chunks = [
-            (name, self.rows + first, chunk)
+            layout.chunk(name, self.rows + first, rows)
             for name, values in large.items()
-            for first, chunk in _compressed(values, layout.chunk_rows[name])
+            for first, rows in _in_chunks(values, layout.chunk_rows[name])
         ]
         self.rows += len(small)
-        self.nbytes += small.nbytes + sum(len(chunk) for *_, chunk in chunks)
+        self.nbytes += small.nbytes + sum(len(chunk[2]) for chunk in chunks)
         if is_last:
             self._last = small.tobytes(), chunks
         else:
@@ -131,8 +146,9 @@ def _write_rows(file: Any, episodes: Mapping[int, Episode], total: int, layout: 
         datasets[name] = file.create_dataset(name, (total, *shape), dtype, chunks=chunk, compression="gzip").id
 
     def write(chunks: list[_Chunk], first: int = 0) -> None:
-        for name, row, chunk in chunks:
-            datasets[name].write_direct_chunk((first + row, *[0] * len(layout.fields[name][1])), chunk)
+        for name, row, data, is_deflated in chunks:
+            place = first + row, *[0] * len(layout.fields[name][1])
+            datasets[name].write_direct_chunk(place, data, filter_mask=int(not is_deflated))
 
     def taken_apart(first: int) -> list[_Chunk]:
         # A step's action and reward arrive with the state after it, and are stored beside the state before it.
@@ -141,7 +157,7 @@ def _write_rows(file: Any, episodes: Mapping[int, Episode], total: int, layout: 
             own = np.frombuffer(run, f"V{small.itemsize}")[max(first - start, 0) : first + len(block) - start]
             block.view(own.dtype)[max(start - first, 0) :][: len(own)] = own
         columns = {name: block[name][1:] if is_transition(name) else block[name][:-1] for name in small.names or ()}
-        return [(name, first, isal_zlib.compress(rows.copy().data, 0)) for name, rows in columns.items()]
+        return [layout.chunk(name, first, rows.copy().data.cast("B")) for name, rows in columns.items()]
 
     runs = []
     for first, episode in episodes.items():
@@ -210,10 +226,10 @@ def power_of_two(most: int) -> int:
     return 1 << max(most.bit_length() - 1, 0)
 
 
-def _compressed(rows: np.ndarray, steps: int) -> list[tuple[int, bytes]]:
-    """Each chunk after its first row. HDF5's own deflate is four times slower, and runs on one thread at a time."""
+def _in_chunks(rows: np.ndarray, steps: int) -> list[tuple[int, Any]]:
+    """The bytes of each chunk, after its first row."""
     data, size = rows.reshape(-1).view(np.uint8), steps * rows.itemsize * math.prod(rows.shape[1:])
     chunks: list[Any] = [data[first : first + size] for first in range(0, len(data), size)]
     if chunks and len(chunks[-1]) < size:
         chunks[-1] = bytes(chunks[-1]).ljust(size, b"\0")
-    return [(index * steps, isal_zlib.compress(chunk, 0)) for index, chunk in enumerate(chunks)]
+    return [(index * steps, chunk) for index, chunk in enumerate(chunks)]

@@ -17,7 +17,7 @@ from embodichain.utils.kernels import Launcher, struct_of
 from embodichain.utils.memory import check_fits
 from embodichain.utils.names import unknown
 from embodichain.utils.rotations import composed, matrix_to_quat
-from embodichain.utils.tensors import upload
+from embodichain.utils.tensors import known_ids, upload
 
 if TYPE_CHECKING:
     from embodichain.lab.sim.manager import SimulationManager
@@ -66,6 +66,7 @@ class Tactile(MountedSensor):
     """
 
     cfg: TactileCfg
+    updates_some_envs = True
 
     def __init__(self, config: TactileCfg, *, owner: "SimulationManager") -> None:
         super().__init__(config, owner=owner)
@@ -99,12 +100,17 @@ class Tactile(MountedSensor):
         )
         self._scene: object = None
 
-    def update(self, **kwargs: Any) -> None:
+    def update(self, env_ids: Tensor | None = None, **kwargs: Any) -> None:
+        """Read those of `env_ids`, or of all envs, that have changed since they were last read."""
         world, (poses, velocities) = self.world, self.world.frames()
         if self._scene is not world.scene:
             self._bind_scene()
+            self._stale.mark()
+        if not len(ids := self._stale.find(world, env_ids)):
+            return
         self._read(
-            self.num_instances,
+            len(ids),
+            envs=known_ids(ids, self.num_instances, self.device),
             rows=world.contacts.rows,
             bounds=world.contacts.bounds,
             substep=world.contacts.substeps - 1,
@@ -112,6 +118,7 @@ class Tactile(MountedSensor):
             velocities=velocities,
             geoms=world.shapes.geoms(),
         )
+        self._stale.clear(world, ids)
 
     def _cover(self, name: str) -> tuple[float, float]:
         """Mount the pad on a face of a box. Returns its size."""

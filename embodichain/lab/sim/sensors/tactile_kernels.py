@@ -181,6 +181,7 @@ def _indent(gaps: wp.array[float], pad: Pad, centre: wp.vec2, force: float) -> f
 @wp.kernel
 def read_taxels(
     first_thread: int,
+    envs: wp.array[wp.int64],
     rows: wp.array2d[ContactRow],
     bounds: wp.array2d[int],
     substep: int,
@@ -197,7 +198,7 @@ def read_taxels(
     shear: wp.array2d[wp.vec2],
     depth: wp.array2d[float],
 ) -> None:
-    env = first_thread + wp.tid()
+    env = int(envs[first_thread + wp.tid()])
     own_gaps, own_normal, own_shear = gaps[env], normal[env], shear[env]
     is_blank = wp.bool(True)
     pad_pose = _rewound(poses[env, pad.frame], velocities[env, pad.frame], dt) * local[env]
