@@ -1,9 +1,11 @@
+import contextlib
 import os
 import signal
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+from stand_in_gpu import StandInGpu
 
 from embodichain.lab.sim import SimulationManager, SimulationManagerCfg
 
@@ -16,8 +18,8 @@ settings.load_profile("seeded")
 # These tests spend their time compiling, not running.
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0 --xla_llvm_disable_expensive_passes=true")
 
-DEVICE = os.environ.get("EMBODICHAIN_TEST_DEVICE", "cpu")
-"""Where the tests that are marked for "warp" run it."""
+DEVICE = os.environ.get("EMBODICHAIN_TEST_DEVICE")
+"""Where the tests that are marked for "warp" run it. Without one they run on a stand-in for a GPU."""
 
 
 def pytest_generate_tests(metafunc):
@@ -43,7 +45,8 @@ def backend():
 
 @pytest.fixture
 def engine(backend):
-    return {"backend": backend, "device": DEVICE if backend == "warp" else "cpu"}
+    with StandInGpu() if backend == "warp" and not DEVICE else contextlib.nullcontext():
+        yield {"backend": backend, "device": (DEVICE or "cuda") if backend == "warp" else "cpu"}
 
 
 @pytest.fixture

@@ -109,12 +109,13 @@ def add_camera(sim, **fields):
 
 def centre_of(pixels):
     """The mean (u, v) of the true pixels of an image."""
-    return np.argwhere(np.asarray(pixels)).mean(0)[::-1] + 0.5
+    return np.argwhere(on_host(pixels)).mean(0)[::-1] + 0.5
 
 
 def unprojected(depth, matrices, poses):
     """Arena-frame points (B, H, W, 3) from depth, camera matrices and 4x4 poses in OpenGL axes."""
+    depth, matrices, poses = on_host([depth, matrices, poses])
     rows, columns = np.indices(depth.shape[1:]) + 0.5
     rays = np.einsum("bij,jhw->bhwi", np.linalg.inv(matrices), np.stack([columns, rows, np.ones_like(rows)]))
-    points = rays * [1, -1, -1] * depth.numpy()[..., None]
-    return np.einsum("bij,bhwj->bhwi", poses[:, :3, :3], points) + poses[:, None, None, :3, 3].numpy()
+    points = rays * [1, -1, -1] * depth[..., None]
+    return np.einsum("bij,bhwj->bhwi", poses[:, :3, :3], points) + poses[:, None, None, :3, 3]

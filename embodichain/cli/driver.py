@@ -11,6 +11,7 @@ from torch import Tensor
 from embodichain.lab.gym import TaskEnv
 from embodichain.lab.gym.task_files import load_task
 from embodichain.learn.policy import Policy
+from embodichain.learn.ranks import Ranks
 from embodichain.utils.config_files import ConfigSource
 from embodichain.utils.rng import EnvRandom
 
@@ -44,6 +45,7 @@ class Driver:
             self.env = self.run.env
         elif policy := policy or default:
             cfg = load_task(source, *changes, {"sim": {"num_envs": num_envs}})
+            cfg.sim.device = Ranks().own_device(cfg.sim.device)
             self.env = TaskEnv(cfg, "next_step", "rgb_array" if films and cfg.has_film else None)
         else:
             raise FileNotFoundError(f"{source} is no training run. For a task, say what acts in it with --policy")

@@ -37,7 +37,7 @@ def run_record(
     if not (share := len(range(ranks.rank, episodes, ranks.size))):
         return
     place = {"sim.num_threads": ranks.cores} if ranks.size > 1 else {}
-    place |= {} if device is None else {"sim.device": ranks.own_device(device)}  # type: ignore[dict-item]
+    place |= {} if device is None else {"sim.device": device}  # type: ignore[dict-item]
     with _written_as(format, out) as folder:
         driver = Driver(source, [*changes, nested(place)], min(num_envs, share), policy, default="random")
         with contextlib.closing(driver.env):

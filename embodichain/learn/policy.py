@@ -11,6 +11,7 @@ from embodichain.lab.gym import TaskCfg, TaskEnv
 from embodichain.lab.gym.live_config import set_value_at
 from embodichain.learn.inputs import NetworkInputs
 from embodichain.learn.networks import build_actor, input_names
+from embodichain.learn.ranks import Ranks
 from embodichain.learn.run_folder import RunFolder, read_checkpoint
 from embodichain.utils.config_files import ConfigSource, overlay
 
@@ -25,6 +26,7 @@ class TaskPolicy:
     """
 
     def __init__(self, cfg: TaskCfg, autoreset_mode: str = "same_step", films: bool = False) -> None:
+        cfg.sim.device = Ranks().own_device(cfg.sim.device)
         self.env = TaskEnv(cfg, autoreset_mode, "rgb_array" if films and cfg.has_film else None)
         try:
             self.inputs = NetworkInputs(self.env, input_names(self.env)["actor"], cfg.train.frames)

@@ -38,9 +38,10 @@ class Ranks:
 
     def own_device(self, device: str) -> str:
         """`device`, with "cuda" narrowed to this rank's GPU."""
-        if device != "cuda" or not torch.cuda.is_available():
+        if device != "cuda" or self.size == 1:
             return device
-        torch.cuda.set_device(self._local_rank)
+        if self._local_rank < torch.cuda.device_count():  # Or the simulation will say that there is no such GPU.
+            torch.cuda.set_device(self._local_rank)
         return f"cuda:{self._local_rank}"
 
     def from_first(self, compute: Callable[[], T]) -> T:

@@ -1,7 +1,7 @@
 """Capturing Warp launches once, and replaying them as one graph."""
 
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -22,7 +22,23 @@ def on_torch_stream(device: torch.device) -> Iterator[None]:
             yield
         own.wait_stream(default)
         return
+    with _on_current_stream(device):
+        yield
+
+
+@contextmanager
+def _on_current_stream(device: torch.device) -> Iterator[None]:
     with wp.ScopedDevice(warp_device(device)), wp.ScopedStream(torch_stream(device), sync_enter=False):
+        yield
+
+
+@contextmanager
+def _on_side_stream(device: torch.device) -> Iterator[None]:
+    """For a capture, in which nothing runs. CUDA cannot capture the default stream, and Warp's own streams block on
+    that one, so another thread's work there would abort the capture. Torch's side streams do not block.
+    """
+    side = torch.cuda.stream(torch.cuda.Stream(device)) if device.type == "cuda" else nullcontext()
+    with side, _on_current_stream(device):
         yield
 
 
@@ -47,8 +63,7 @@ class Graphs:
             self._graphs[key] = None
             return
         if self._graphs[key] is None:
-            # On Warp's own stream, as CUDA cannot capture torch's default one. Nothing runs meanwhile.
-            with wp.ScopedDevice(warp_device(self._device)), wp.ScopedCapture() as capture, capturing():
+            with _on_side_stream(self._device), wp.ScopedCapture() as capture, capturing():
                 work()
             self._graphs[key] = capture.graph
             self.captures += 1

@@ -108,13 +108,42 @@ def struct_of(struct: Any, **fields: Any) -> Any:
     return filled
 
 
+def borrowed(tensor: Tensor, kind: Any) -> Any:
+    """A Warp array of the type `kind`, for a caller who keeps the tensor alive. It is quick for memory seen before."""
+    return _array_at(
+        tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype, tensor.device, kind.dtype, kind.ndim
+    )
+
+
+@functools.lru_cache(256)
+def _array_at(
+    address: int,
+    shape: torch.Size,
+    steps: tuple[int, ...],
+    scalar: torch.dtype,
+    device: torch.device,
+    dtype: Any,
+    ndim: int,
+) -> Any:
+    if math.prod(shape[ndim:]) * scalar.itemsize != wp.types.type_size_in_bytes(dtype):
+        raise ValueError(f"a {scalar} tensor of shape {tuple(shape)} is no {ndim}D array of {dtype.__name__}")
+    strides = tuple(step * scalar.itemsize for step in steps[:ndim])
+    return wp.array(ptr=address, dtype=dtype, shape=tuple(shape[:ndim]), strides=strides, device=warp_device(device))
+
+
 def _for_warp(value: Any, kind: Any) -> Any:
     if isinstance(value, Tensor):
         return wp.from_torch(value.detach(), kind.dtype)
     return value.array if isinstance(value, Records) else value
 
 
-_PLAIN_NUMBERS = {wp.int32: (int,), wp.int64: (int,), wp.float32: (int, float), wp.float64: (int, float)}
+_PLAIN_NUMBERS = {
+    wp.bool: (bool,),
+    wp.int32: (int,),
+    wp.int64: (int,),
+    wp.float32: (int, float),
+    wp.float64: (int, float),
+}
 
 
 def for_each_precision(kernel: Any) -> dict[torch.dtype, Any]:
@@ -295,4 +324,4 @@ class Records:
         return view if field.shape else view[..., 0]
 
 
-_UNCHANGING = frozenset({int, float, Records})
+_UNCHANGING = frozenset({bool, int, float, Records})

@@ -11,18 +11,24 @@ from torch import Tensor
 _UNITS = {"depth": "m", "disparity": "px"}
 
 
-def false_colour(key: str, tensor: Tensor) -> tuple[np.ndarray, str]:
-    """One image (H, W, ...) of a camera's data as RGB bytes, with a title that gives its scale. A miss is black."""
-    image, kind, title = tensor.numpy(force=True).reshape(*tensor.shape[:2], -1), key.removesuffix("_right"), key
+def value_range(kind: str, values: np.ndarray) -> tuple[float, float]:
+    """The values for the ends of a colour scale. Misses do not count, nor the farthest depths, as at a horizon."""
+    low, high = np.percentile(values[values != 0], (0, 85 if kind == "depth" else 100)) if values.any() else (0, 1)
+    return float(low), float(high)
+
+
+def false_colour(kind: str, image: np.ndarray, low: float = 0.0, high: float = 1.0) -> np.ndarray:
+    """An image (H, W, ...) of a camera's data as RGB bytes. A number goes from dark at `low`. A miss is black."""
+    image = image.reshape(*image.shape[:2], -1)
     if kind == "color":
-        return image[..., :3], title
-    if kind in _UNITS:
-        low, high = np.percentile(image[image != 0], (0, 85 if kind == "depth" else 100)) if image.any() else (0, 1)
-        rgb = colormaps["viridis"]((image[..., 0] - low) / max(high - low, 1e-9))[..., :3]
-        title = f"{key}, {low:.1f} (dark) to {high:.1f} {_UNITS[kind]}"
+        return image[..., :3]
+    if kind == "mask":
+        rgb = colormaps["tab20"](image[..., 0] % 20)
+    elif image.shape[2] == 1:
+        rgb = colormaps["viridis"]((image[..., 0] - low) / ((high - low) or 1e-9))
     else:
-        rgb = colormaps["tab20"](image[..., 0] % 20)[..., :3] if kind == "mask" else ((image + 1) / 2).clip(0, 1)
-    return (255 * rgb * image.any(2, keepdims=True)).round().astype(np.uint8), title
+        rgb = ((image + 1) / 2).clip(0, 1)
+    return (255 * rgb[..., :3] * image.any(2, keepdims=True)).round().astype(np.uint8)
 
 
 def save_camera_sheet(path: Path, images: Mapping[str, Tensor]) -> None:
@@ -34,7 +40,9 @@ def save_camera_sheet(path: Path, images: Mapping[str, Tensor]) -> None:
     for panel in panels:
         panel.set_axis_off()
     for panel, (key, tensor) in zip(panels, images.items(), strict=False):
-        image, title = false_colour(key, tensor)
-        panel.imshow(image, interpolation="nearest" if key.startswith("mask") else None)
+        kind, image = key.removesuffix("_right"), tensor.numpy(force=True)
+        low, high = value_range(kind, image)
+        title = f"{key}, {low:.1f} (dark) to {high:.1f} {_UNITS[kind]}" if kind in _UNITS else key
+        panel.imshow(false_colour(kind, image, low, high), interpolation="nearest" if key.startswith("mask") else None)
         panel.set_title(title, loc="left")
     figure.savefig(path, dpi=110)

@@ -10,15 +10,14 @@ import torch
 
 from embodichain.lab.gym import TaskEnv
 from embodichain.lab.gym.feet import foot_names
-from embodichain.lab.sim.sensors import Camera
-from embodichain.viz.camera_sheet import false_colour
+from embodichain.viz.viewer_panels import add_panels
 from embodichain.viz.viewer_plots import Plot
 from embodichain.viz.viewer_scene import SceneView
 from embodichain.viz.viewer_server import Server
 
 _SECONDS_PER_PANEL_REFRESH = 0.2
-_PANEL_WIDTH = 320  # Pixels. Smaller images are enlarged.
-_SHOWN_IMAGES = ("color", "color_right", "depth", "disparity", "mask", "normal")
+_SMALL_REWARD = 0.01  # Per second.
+_BOBBING = 0.3  # The share of its height by which a robot may rise or sink before the view follows.
 
 
 class Viewer:
@@ -31,93 +30,66 @@ class Viewer:
         self._requests: queue.SimpleQueue[str] = queue.SimpleQueue()
         gui.configure_theme(control_layout="fixed", control_width="large", show_logo=False, show_share_button=False)
         self._picker = gui.add_number("Env", 0, min=0, max=env.num_envs - 1, step=1)
-        self._pause, self._follow = (
-            gui.add_checkbox("Pause", False),
-            gui.add_checkbox("Follow", env.cfg.robot is not None),
-        )
+        self._pause = gui.add_checkbox("Pause", False)
+        self._follow = gui.add_checkbox("Follow", env.cfg.robot is not None, disabled=env.cfg.robot is None)
         self._status: Any = gui.add_text("Steps", "0", disabled=True)
         for label in ("Step", "Reset"):
             gui.add_button(label).on_click(functools.partial(self._ask, label.lower()))
-        self._plots = (
-            {"reward": Plot(gui, "Reward terms (per s)", list(env.cfg.rewards), env.control_dt)}
-            if env.cfg.rewards
-            else {}
-        )
+        self._plots: dict[str, Plot] = {}
+        if env.cfg.rewards:
+            names = list(env.cfg.rewards)
+            self._plots["reward"] = Plot(gui, "Reward terms (per s)", names, env.control_dt, _SMALL_REWARD)
         if "feet" in env.histories:
             self._plots["air"] = Plot(gui, "Air time (s)", foot_names(env), env.control_dt)
-        self._panels: dict[tuple[Camera, str], Any] = {}
-        cameras = [sensor for sensor in env.sim.sensors.values() if isinstance(sensor, Camera)]
-        for role in dict.fromkeys(camera.cfg.visualization_role for camera in cameras):
-            with gui.add_folder(f"Cameras: {role}"):
-                for camera in (own for own in cameras if own.cfg.visualization_role == role):
-                    keys = (
-                        [key for key in _SHOWN_IMAGES if key in camera.cfg.get_data_types()]
-                        if camera.is_observed
-                        else ["color"]
-                    )
-                    self._panels |= {
-                        (camera, key): gui.add_image(np.zeros((1, 1, 3), np.uint8), label=f"{camera.uid}: {key}")
-                        for key in keys
-                    }
-        self._scene = SceneView(self._server.scene, env.sim)
-        height = max(float(env.robot.default_pose[2]), 0.3) if env.cfg.robot else 0.5
-        self._server.initial_camera.position, self._server.initial_camera.look_at = (
-            (2 * height + 0.2, -2.5 * height - 0.2, 2 * height),
-            (0, 0, height),
-        )
-        self._shown_env, self._panels_shown_at = 0, 0.0
+        self._panels, self._scene = add_panels(gui, env.sim), SceneView(self._server.scene, env.sim)
+        self._root_height = float(env.robot.default_pose[2]) if env.cfg.robot else 0.5
+        self._size = size = max(self._root_height, 0.3)
+        # Over terrain, from further away and high enough to look over the rim of a pit.
+        eye = (3 * size + 0.5, -3.75 * size - 0.6, 4 * size + 0.6) if env.cfg.terrain else None
+        self._server.initial_camera.position = eye or (2 * size + 0.2, -2.5 * size - 0.2, 2 * size)
+        self._server.initial_camera.look_at = 0, 0, size
+        self._centre, self._panels_shown_at = np.zeros(3), 0.0
+        self._in_scene: object = None
+        self._in_panels: object = None
         self.clear()
 
     def take_request(self) -> str | None:
-        """ "step", "reset", or None while paused."""
+        """What to do next: "step", "reset", or None while paused."""
         if self._requests.empty():
             return None if self._pause.value else "step"
         return self._requests.get()
 
     def clear(self) -> None:
         """Start the plots and the count of steps anew."""
-        self._steps, self._sums = (
-            0,
-            torch.zeros(len(self._env.cfg.rewards), self._env.num_envs, dtype=torch.float32, device=self._env.device),
-        )
+        self._steps, self._sums = 0, self._env.reward_manager.sums.clone()
         for plot in self._plots.values():
             plot.clear()
-        self._is_stale = self._has_stale_panels = True
 
     def note_step(self, info: dict[str, Any]) -> None:
         """Add a step to the plots."""
         env, self._steps = self._env, self._steps + 1
-        self._is_stale = self._has_stale_panels = True
         if "reward" in self._plots:
             sums = torch.stack(list(info["log"].values()))
-            self._plots["reward"].add(
-                self._steps * env.control_dt, ((sums - self._sums)[:, self._shown_env] / env.control_dt).tolist()
-            )
+            self._plots["reward"].add(self._steps * env.control_dt, (sums - self._sums).T / env.control_dt)
             self._sums = sums * ~info["_log"]
         if "air" in self._plots:
-            self._plots["air"].add(
-                self._steps * env.control_dt, env.histories["feet"].current_air_time[self._shown_env].tolist()
-            )
+            self._plots["air"].add(self._steps * env.control_dt, env.histories["feet"].current_air_time)
 
     def refresh(self) -> None:
-        """Send what has changed to the page, if anyone has it open."""
-        env = self._env
-        if (picked := min(max(int(self._picker.value), 0), env.num_envs - 1)) != self._shown_env:
-            self._shown_env, self._is_stale, self._has_stale_panels = picked, True, True
-            for plot in self._plots.values():
-                plot.clear()
-        if not self._server.get_clients():
-            return
+        """Send the page what has changed, in the env or in the page's own controls."""
+        picked = min(max(int(self._picker.value), 0), self._env.num_envs - 1)
+        state = picked, self._env.revision, self._env.sim.world.revision
         with self._server.atomic():
-            if self._is_stale:
-                self._scene.show(picked, env.robot.live.pose[picked] if self._follow.value and env.cfg.robot else None)
-                self._status.value, self._is_stale = str(self._steps), False
-            if self._has_stale_panels and time.monotonic() - self._panels_shown_at >= _SECONDS_PER_PANEL_REFRESH:
-                for plot in self._plots.values():
-                    plot.refresh()
-                for (camera, key), panel in self._panels.items():
-                    panel.image = self._image(camera, key)
-                self._panels_shown_at, self._has_stale_panels = time.monotonic(), False
+            if (in_scene := (*state, self._follow.value)) != self._in_scene:
+                if self._follow.value and self._env.cfg.robot:
+                    self._follow_robot(picked)
+                self._scene.show(picked, self._centre)
+                self._status.value, self._in_scene = str(self._steps), in_scene
+            in_panels = *state, *(panel.range for panel in self._panels)
+            if in_panels != self._in_panels and time.monotonic() - self._panels_shown_at >= _SECONDS_PER_PANEL_REFRESH:
+                for panel in (*self._plots.values(), *self._panels):
+                    panel.show(picked)
+                self._panels_shown_at, self._in_panels = time.monotonic(), in_panels
 
     def close(self) -> None:
         """Stop serving."""
@@ -126,10 +98,7 @@ class Viewer:
     def _ask(self, request: str, event: object) -> None:
         self._requests.put(request)
 
-    def _image(self, camera: Camera, key: str) -> np.ndarray:
-        if camera.is_observed:
-            image = false_colour(key, camera.get_data(copy=False)[key][self._shown_env])[0]
-        else:
-            image = camera.capture()(self._shown_env)
-        zoom = max(_PANEL_WIDTH // image.shape[1], 1)
-        return image.repeat(zoom, 0).repeat(zoom, 1)
+    def _follow_robot(self, env: int) -> None:
+        x, y, z = self._env.robot.live.pose[env, :3].tolist()
+        ground, slack = z - self._root_height, _BOBBING * self._size
+        self._centre = np.array([x, y, np.clip(self._centre[2], ground - slack, ground + slack)])

@@ -70,6 +70,14 @@ class Appearance:
             numbers.append(number)
         return numbers
 
+    def get_texture(self, number: int) -> np.ndarray:
+        """The RGB image (H, W, 3) uint8 that has a number from `add_textures`."""
+        if not 0 < number < len(self._pool):
+            raise ValueError(
+                f"expected a number from add_textures, which has given {len(self._pool) - 1}; got {number}"
+            )
+        return self._pool.images(number)[0].copy()
+
     def set_texture(
         self, mask_ids: Sequence[int], textures: Any, scale: Any = 1.0, offset: Any = 0.0, env_ids: Ids = None
     ) -> None:

@@ -107,6 +107,14 @@ def test_cube_textures_and_the_sky_show_the_right_faces(scene, tmp_path):
         close(rgb(camera)[24, 32], in_sky, 0.01)
 
 
+def test_a_cube_texture_stays_sharp_on_a_thin_board(scene):
+    assets = """<asset><texture name="t" type="cube" file="quarters.png"/><material name="m" texture="t"/></asset>"""
+    board = '<geom type="box" size=".002 1 1" zaxis="1 0 0" material="m"/>'
+    corners = rgb(add_camera(scene(board, BRIGHT + assets), extrinsics=ABOVE))[[14, 14, 34, 34], [22, 42, 22, 42]]
+    close(sorted(corners.round().tolist()), sorted(np.array([RED, GREEN, BLUE, WHITE]).tolist()))
+    close(corners, corners.round(), 0.01)
+
+
 def test_a_distant_floor_does_not_shimmer(scene):
     assets = """<asset><texture name="t" type="2d" builtin="checker" rgb1="1 1 1" rgb2="0 0 0" width="64" height="64"/>
         <material name="m" texture="t" texuniform="true" texrepeat="4 4"/></asset>"""

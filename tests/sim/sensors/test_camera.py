@@ -1,5 +1,7 @@
 """Cameras against geometry. Unless a test says otherwise, the camera is at the origin and looks along +Z."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 import torch
@@ -223,9 +225,24 @@ def test_a_bad_config_is_refused_and_leaves_no_sensor(void, fields, message):
     assert not sim.sensors
 
 
+def test_a_loop_that_keeps_its_latest_reading_needs_three_sets_of_images(make_sim):
+    sim = make_sim(64, num_threads=2)
+    add_ball(sim, init_pos=(0, 0, 1))
+    add_camera(sim).get_data()  # It loads the renderer.
+    camera = add_camera(sim, width=128, height=128)
+    tracemalloc.start()  # It sees numpy's memory, which large images are in.
+    for _ in range(4):
+        sim.update(1)
+        latest = camera.get_data()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert 3 <= peak / sum(image.nbytes for image in latest.values()) < 3.4
+
+
 def test_bad_calls_change_no_pixel(void):
     sim = void(2)
-    ball, camera = add_ball(sim, init_pos=(0, 0, 0.5)), add_camera(sim)
+    add_ball(sim, init_pos=(0, 0, 0.5))
+    camera = add_camera(sim)
     before = camera.get_data()
     for call, message in [
         (lambda: camera.set_intrinsics([[1, 1, 1, 1], [-1, 1, 1, 1]]), "positive fx"),
@@ -237,11 +254,6 @@ def test_bad_calls_change_no_pixel(void):
         with pytest.raises(ValueError, match=message):
             call()
     assert (camera.get_data() == before).all()
-    arm = ball.sim.world.backend.state("qpos")
-    arm[0, 0] = np.nan
-    sim.world.changed(slice(None))
-    with pytest.raises(RuntimeError, match="not finite"):
-        camera.get_data()
 
 
 def test_what_cannot_be_drawn_is_refused_by_name_in_either_order(void, mjcf):

@@ -6,7 +6,7 @@ import trimesh
 from scenes import add_box, add_dog, close, plain_data
 
 from embodichain.lab.sim.cfg import ArticulationCfg, RigidObjectCfg
-from embodichain.lab.sim.sensors import HeightScanCfg, LidarCfg, OffsetCfg
+from embodichain.lab.sim.sensors import CameraCfg, HeightScanCfg, LidarCfg, OffsetCfg
 from embodichain.lab.sim.shapes import CapsuleCfg, CubeCfg, CylinderCfg, MeshCfg, SphereCfg
 from embodichain.lab.sim.terrain_cfg import TerrainCfg
 
@@ -141,6 +141,31 @@ def test_ignoring_a_robot_leaves_its_files_furniture_and_loose_objects(make_sim,
     for parent, expected in {"eye": [1.9, 0.9, 0, 0], "ball": [0, 0, 0, 0.9]}.items():
         cfg = LidarCfg(channels=1, samples=4, ignore_parent=True, offset=OffsetCfg(parent=parent))
         close(sim.add_sensor(cfg).get_data()["distance"][0], expected)
+
+
+@pytest.mark.parametrize("per_pixel", [False, True])
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_a_pose_that_is_not_finite_is_refused_until_it_is_mended(make_sim, per_pixel, bad):
+    sim = make_sim(3)
+    add_box(sim)
+    sim.renderer.is_per_pixel, above = per_pixel, OffsetCfg(pos=(0, 0, 1))
+    camera = CameraCfg(width=4, height=4, extrinsics={"eye": (0, 0, 1), "target": (0, 0, 0), "up": (0, 1, 0)})
+    sensors = {"distance": sim.add_sensor(HeightScanCfg(size=(0, 0), offset=above)), "depth": sim.add_sensor(camera)}
+    for key, sensor in sensors.items():
+        sim.world.backend.state("qpos")[2, 1] = bad
+        sim.world.changed(slice(None))
+        with pytest.raises(RuntimeError, match="not finite"):
+            sensor.get_data()
+        sim.reset()
+        close(sensor.get_data()[key].flatten(1).amin(1), 0.8 if key == "distance" else 1)
+
+
+def test_clipped_distances_stay_within_their_limit_and_a_miss_reads_as_far(make_sim):
+    sim = make_sim(ground=False)
+    for x, top in {-1: 0.9, 0: 0.4, 1: -2}.items():
+        add_box(sim, f"box_{x}", init_pos=(x - 0.5, 0, top - 0.1))
+    scan = sim.add_sensor(HeightScanCfg(size=(3, 0), resolution=1, offset=OffsetCfg(pos=(0, 0, 1))))
+    close(scan.get_clipped(offset=0.5, limit=0.3), [[-0.3, 0.1, 0.3, 0.3]])
 
 
 def test_too_many_rays_are_refused_with_the_estimate(make_sim):

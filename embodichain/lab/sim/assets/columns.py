@@ -8,6 +8,7 @@ import warp as wp
 
 from embodichain.lab.sim.render.geometry.shapes import Grid
 from embodichain.lab.sim.render.intersect.height_fields import clearance
+from embodichain.lab.sim.render.lanes import unchecked
 from embodichain.lab.sim.scene.terrain import SEAM, Landscape
 from embodichain.utils.kernels import struct_of
 from embodichain.utils.tensors import upload
@@ -54,14 +55,15 @@ def height_under(columns: wp.ref[Columns], point: wp.vec3) -> float:
     if not wp.isnan(smooth):
         height = smooth
     own = int(y * columns.bins_per_metre) * columns.bins_in_row + int(x * columns.bins_per_metre)
-    for entry in range(columns.first_listed[own], columns.first_listed[own + 1]):
-        solid = columns.listed[entry]
-        bounds, top = columns.bounds[solid], columns.tops[solid]
+    entry, end = int(unchecked(columns.first_listed)[own]), int(unchecked(columns.first_listed)[own + 1])
+    while entry < end:
+        solid, entry = int(unchecked(columns.listed)[entry]), entry + 1
+        bounds, top = unchecked(columns.bounds)[solid], unchecked(columns.tops)[solid]
         if top[3] <= height:
             break
         at = wp.vec3(x - bounds[0], y - bounds[1], 1.0)
         room = wp.min(wp.min(at[0], at[1]), wp.min(bounds[2] - x, bounds[3] - y))
-        if room >= 0.0 and wp.dot(columns.bottoms[solid], at) <= point[2]:
+        if room >= 0.0 and wp.dot(unchecked(columns.bottoms)[solid], at) <= point[2]:
             for side in range(columns.first_side[solid], columns.first_side[solid + 1]):
                 room = wp.min(room, wp.dot(columns.sides[side], at))
             if room >= 0.0:
@@ -84,14 +86,16 @@ def meet_terrain(
     """Shorten the rays that start inside a terrain, or that go straight down and meet it within `reach`."""
     env = int(envs[first_thread + wp.tid()])
     place, axes = wp.transform_get_translation(poses[env]), wp.quat_to_matrix(wp.transform_get_rotation(poses[env]))
-    distances, positions, valid = distance[env], position[env], is_valid[env]
-    for ray in range(origins.shape[0]):
-        start = place + axes * origins[ray]
+    distances, positions, valid = unchecked(distance[env]), unchecked(position[env]), unchecked(is_valid[env])
+    ray, rays = wp.int32(0), int(origins.shape[0])
+    while ray < rays:
+        start = place + axes * unchecked(origins)[ray]
         drop = wp.max(start[2] - height_under(columns, start), 0.0)
         if drop <= reach and (drop < distances[ray] or not valid[ray]):
             distances[ray] = drop
             positions[ray] = wp.vec3(start[0], start[1], start[2] - drop)
             valid[ray] = True
+        ray += 1
 
 
 def columns_of(land: Landscape, device: torch.device) -> Any:

@@ -1,11 +1,15 @@
 """Choosing the device and the engine. An engine is imported only when it is chosen."""
 
 import torch
+import warp as wp
 from torch import Tensor
 
 from embodichain.lab.sim.cfg import SimulationManagerCfg
 from embodichain.lab.sim.physics.backend import Backend
 from embodichain.lab.sim.scene import Scene
+from embodichain.utils.kernels import warp_device
+
+_LEAST_ARCHITECTURE = 75  # Warp's wheel is built with CUDA 13.
 
 
 def checked_engine(cfg: SimulationManagerCfg) -> tuple[torch.device, str]:
@@ -28,7 +32,21 @@ def checked_engine(cfg: SimulationManagerCfg) -> tuple[torch.device, str]:
         )
         raise ValueError(f"device={cfg.device!r} is not available: {cause}")
     index = torch.cuda.current_device() if device.index is None else device.index
+    _check_warp_can_use(index)
     return torch.device("cuda", index), "warp" if cfg.backend == "auto" else cfg.backend
+
+
+def _check_warp_can_use(index: int) -> None:
+    """Torch may be built for older drivers and GPUs than Warp is."""
+    warp_device(torch.device("cpu"))
+    if index >= len(gpus := wp.get_cuda_devices()):
+        driver = wp.get_cuda_driver_version()
+        found = "this one is for CUDA {}.{}".format(*driver) if driver else "it could load none"
+        raise ValueError(
+            f"torch finds cuda:{index}, but Warp does not: it needs NVIDIA's driver 580 or later, and {found}"
+        )
+    if (gpu := gpus[index]).arch < _LEAST_ARCHITECTURE:
+        raise ValueError(f"Warp needs a GPU of sm_{_LEAST_ARCHITECTURE} or later, and the {gpu.name} is sm_{gpu.arch}")
 
 
 def check_scene(engine: str, scene: Scene) -> None:

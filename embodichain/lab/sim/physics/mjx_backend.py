@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -19,6 +20,9 @@ from embodichain.lab.sim.scene.surfaces import LEAST_FRICTION, firm_solref
 from embodichain.utils.extras import needs_extra
 from embodichain.utils.kernels import struct_of
 from embodichain.utils.tensors import Index, host_rows, upload
+
+# Or JAX takes three quarters of a GPU for itself, in each process. It reads this when it first uses a device.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 with needs_extra("mjx"):
     import jax
@@ -38,7 +42,8 @@ Arrays = dict[str, Any]
 
 
 def check_supported(model: mujoco.MjModel, device: Any = None) -> Any:
-    """The model in MJX, or a ValueError that names what MJX lacks."""
+    """The model in MJX, on a JAX device or else on the CPU, or a ValueError that names what MJX lacks."""
+    device = device or jax.devices("cpu")[0]
     try:
         if model.nhistory:
             raise NotImplementedError("the delay and the interval of actuators and sensors are not implemented.")
@@ -46,7 +51,8 @@ def check_supported(model: mujoco.MjModel, device: Any = None) -> Any:
             raise NotImplementedError("the adhesion of geoms is not implemented.")
         model = copy.copy(model)
         model.geom_surfacevel[:], model.flg_surfacevel = 0, False  # `_with_moving_surfaces` stands in for MJX there.
-        return mjx.put_model(model, device, impl="jax")
+        with jax.default_device(device):
+            return mjx.put_model(model, device, impl="jax")
     except NotImplementedError as error:
         raise ValueError(f'the backend "mjx" cannot run this scene: {error}') from None
 
@@ -58,10 +64,11 @@ class MjxBackend(ArrayBackend):
         model, num_envs, device = scene.physics_model, len(faults), faults.device
         try:
             place = jax.devices(device.type)[device.index or 0]
-        except RuntimeError:
-            raise ValueError(f'JAX has no {device.type} device: install it with pip install "jax[cuda13]"') from None
-        self._m = check_supported(model, place)
-        self._d = mjx.make_data(self._m, place, impl="jax")
+        except (RuntimeError, IndexError):
+            raise ValueError(f'JAX has no device {device}: install it with pip install "jax[cuda13]"') from None
+        self._place, self._m = place, check_supported(model, place)
+        with jax.default_device(place):
+            self._d = mjx.make_data(self._m, place, impl="jax")
         if not (self._d._impl.contact.dim > 1).any():  # Its elliptic solver fails on a scene without friction.
             self._m = self._m.tree_replace({"opt.cone": mjx.ConeType.PYRAMIDAL})
         slots, example = len(self._d._impl.contact.dist), mujoco.MjData(model)
@@ -142,12 +149,14 @@ class MjxBackend(ArrayBackend):
 
         if not self._model.nv:  # MJX needs something that moves.
             stage = _poses
-        state = to_jax({name: self._arrays[name] for name in STATE_FIELDS})
-        results = self._jitted(stage, with_loads)(state, to_jax(self._parameters), to_jax(self._surfaces))
-        jax.block_until_ready(results)  # It reads the tensors that are about to be written.
-        for name, values in results.items():
-            if values.size:
-                self._arrays[name].copy_(torch.from_dlpack(values))
+        # DLPack takes only the tensors of torch's current GPU.
+        with jax.default_device(self._place), torch.cuda.device(self._device if self._device.type == "cuda" else -1):
+            state = to_jax({name: self._arrays[name] for name in STATE_FIELDS})
+            results = self._jitted(stage, with_loads)(state, to_jax(self._parameters), to_jax(self._surfaces))
+            jax.block_until_ready(results)  # It reads the tensors that are about to be written.
+            for name, values in results.items():
+                if values.size:
+                    self._arrays[name].copy_(torch.from_dlpack(values))
 
 
 def _jitted(model: Any, data: Any, stage: Callable[..., Arrays], with_loads: bool) -> Callable[..., Arrays]:

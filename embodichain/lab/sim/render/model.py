@@ -45,7 +45,9 @@ class RenderModel:
 
 
 @dataclass
-class _Drawn:
+class Drawn:
+    """Something that is seen, with the fields of its `Shape` and its `Material`."""
+
     kind: str  # "geom", "site", "skin" or "tendon".
     shape: dict[str, Any]
     material: dict[str, Any]
@@ -63,12 +65,11 @@ class LoadedModel:
     ) -> None:
         """As `Renderer` takes them. Sites, skins and tendons have the mask id of a geom of their body."""
         shapes.check_drawable(model)
-        if (model.tex_adr < 0).any():
-            model = mujoco.mj_embedAssets(model)
+        model = with_textures(model)
         self._device, self._selections = device, dict[tuple[bool, bool], Any]()
         atlas, skins = AtlasBuilder(), {index: Skin(model, index) for index in visible_geoms(model, "skin")}
         number_of = functools.cache(functools.partial(atlas.add_from, model))
-        self._drawn = _drawn_in(model, mask_ids, variants, skins, number_of)
+        self._drawn = drawn_in(model, mask_ids, variants, skins, number_of)
         skies = np.flatnonzero(model.tex_type == mujoco.mjtTexture.mjTEXTURE_SKYBOX)
         lights, ambient = light_records(model)
         self.light_count, self.body_trees = len(lights), model.body_rootid.copy()
@@ -105,7 +106,7 @@ class LoadedModel:
         """The body of each geom of `selection()`."""
         return [own.body for own in self._selected(False, False)]
 
-    def _selected(self, sites: bool, tendons: bool) -> list[_Drawn]:
+    def _selected(self, sites: bool, tendons: bool) -> list[Drawn]:
         drawn = [own for own in self._drawn if {"site": sites, "tendon": tendons}.get(own.kind, True)]
         return sorted(drawn, key=lambda own: own.material["alpha"] < 1)
 
@@ -139,9 +140,15 @@ class LoadedModel:
         return np.concatenate(parts, dtype=np.float32)
 
 
-def _drawn_in(
+def with_textures(model: mujoco.MjModel) -> mujoco.MjModel:
+    """The model, with the pixels of those textures that it holds by reference."""
+    return mujoco.mj_embedAssets(model) if (model.tex_adr < 0).any() else model
+
+
+def drawn_in(
     model: mujoco.MjModel, mask_ids: np.ndarray, variants: np.ndarray, skins: dict[int, Skin], number_of: Any
-) -> list[_Drawn]:
+) -> list[Drawn]:
+    """All that can be seen of a model. `number_of` gives the number in an atlas of one of its textures."""
     drawn = []
 
     def add(kind: str, index: int, shape: dict[str, Any], body: int, has_uvs: bool = False, **more: Any) -> None:
@@ -150,7 +157,7 @@ def _drawn_in(
             owner = model.body_parentid[owner]
         mask_id = mask_ids[index] if kind == "geom" else mask_ids[model.body_geomadr[owner]] if owner else _SCENERY
         material = material_of(model, kind, index, shape, has_uvs, number_of)
-        drawn.append(_Drawn(kind, shape, material, int(mask_id), int(body), **more))
+        drawn.append(Drawn(kind, shape, material, int(mask_id), int(body), **more))
 
     hidden_variants = [geom for geom in np.flatnonzero(variants > 0).tolist() if shapes.rgba_of(model, geom)[3] > 0]
     for geom in sorted({*visible_geoms(model), *hidden_variants}):

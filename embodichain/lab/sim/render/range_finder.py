@@ -331,7 +331,7 @@ class RangeFinder:
         def take(worker: int, work: Tensor) -> None:
             for ids in self.renderer.with_skins_posed(worker, work, body_poses):
                 self._launches[worker](
-                    len(ids) * self._threads_per_env, poses=body_poses, forms=forms, sensors=poses, envs=ids
+                    ids.shape[0] * self._threads_per_env, poses=body_poses, forms=forms, sensors=poses, envs=ids
                 )
 
-        self.renderer.share_out(take, env_ids, len(env_ids) * self._rays / _RAYS_WORTH_A_THREAD, evenly=True)
+        self.renderer.share_out(take, env_ids, env_ids.shape[0] * self._rays / _RAYS_WORTH_A_THREAD, evenly=True)

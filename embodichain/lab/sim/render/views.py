@@ -11,7 +11,7 @@ from torch import Tensor
 from embodichain.lab.sim.render.lanes import MISS
 from embodichain.lab.sim.render.lens import PINHOLE, Coefficients, coefficients_of
 from embodichain.lab.sim.render.shading.textures import Atlas
-from embodichain.utils.kernels import struct_of
+from embodichain.utils.kernels import borrowed
 
 IMAGE_LAYOUT = {
     "color": ((4,), torch.uint8),
@@ -103,10 +103,12 @@ class Job:
 
 
 def job_of(views: Views, tree: int, refused: Tensor, images: Mapping[str, Tensor]) -> Any:
-    """The `Job` that fills `images`."""
-    fields = {name: x for name, x in vars(views).items() if name in Job.vars and x is not None}  # type: ignore[attr-defined]
-    fields |= {key: x.view(torch.int32)[..., 0] if key == "color" else x for key, x in images.items()}
+    """The `Job` that fills `images`. It does not keep the tensors alive."""
+    members, job = Job.vars, Job()  # type: ignore[attr-defined]
+    fields = {name: x for name, x in vars(views).items() if name in members and x is not None}
     fields["height"], fields["width"] = next(iter(images.values())).shape[1:3]
     fields["coefficients"] = coefficients_of(views.lens_model, tuple(views.coefficients))
     fields["far"] = min(views.far, MISS / 2)  # Or a miss would count as a hit.
-    return struct_of(Job, tree=tree, refused=refused, **fields)
+    for name, value in {**fields, **images, "tree": tree, "refused": refused}.items():
+        setattr(job, name, borrowed(value, members[name].type) if isinstance(value, Tensor) else value)
+    return job

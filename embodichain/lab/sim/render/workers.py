@@ -28,12 +28,15 @@ class Workers:
 
     def share_out(self, job: Callable[[int, Tensor], object], rows: Tensor, workers_worth: float, evenly: bool) -> None:
         """`for_each` over equal parts of `rows`, or over parts that shrink so that the workers end together."""
-        workers, left = min(self.count, len(rows), math.ceil(workers_worth)), len(rows)
+        workers, left = min(self.count, rows.shape[0], math.ceil(workers_worth)), rows.shape[0]
+        if workers <= 1:
+            run_before_exit(job, 0, rows)
+            return
         sizes: list[int] = []
-        while workers > 1 and left:
+        while left:
             sizes.append(math.ceil(left / (workers - len(sizes) if evenly else 2 * workers - 1)))
             left -= sizes[-1]
-        self.for_each(job, rows.split(sizes) if sizes else [rows], workers)
+        self.for_each(job, rows.split(sizes), workers)
 
     def close(self) -> None:
         """Stop the threads."""

@@ -127,7 +127,9 @@ class Mount:
             self._parents.copy_(upload([frames[place] for place in places], self._world.device))
             self._parents_scene = world.scene
         out = torch.empty_like(self.local)
-        self._place(len(out), frames=world.frames()[0], offset=self._no_offset if offset is None else offset, out=out)
+        self._place(
+            out.shape[0], frames=world.frames()[0], offset=self._no_offset if offset is None else offset, out=out
+        )
         return out
 
 

@@ -21,7 +21,7 @@ from embodichain.utils import ConfigError, configclass
 from embodichain.utils.field_types import Count, NonNegative, Positive, Range
 from embodichain.utils.kernels import Launcher
 from embodichain.utils.memory import check_fits
-from embodichain.utils.tensors import known_ids, upload
+from embodichain.utils.tensors import upload
 
 if TYPE_CHECKING:
     from embodichain.lab.sim.manager import SimulationManager
@@ -184,10 +184,10 @@ class RangeSensor(MountedSensor):
             )
         world = self.world
         if len(ids := self._stale.find(world, env_ids)):
-            envs = known_ids(ids, self.num_instances, self.device)
-            self._finder.cast(world.frames()[0], world.shapes.looks, poses := self.get_arena_pose(), envs)
+            envs, poses = upload(ids, self.device), self._mount.arena_pose()
+            self._finder.cast(world.frames()[0], world.shapes.looks, poses, envs)
             for meet in self._meet_terrains:
-                meet(len(envs), envs=envs, poses=poses)
+                meet(len(ids), envs=envs, poses=poses)
             self._stale.clear(world, ids)
 
     def after_noise(self, noisy: TensorDict, clean: TensorDict, env_ids: Tensor) -> None:

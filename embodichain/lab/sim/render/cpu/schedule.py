@@ -137,6 +137,7 @@ class BandSchedule:
         view = with_room(View, device, self._geoms, lights=len(model.lights), stack=STACK_SIZE)
         self._launch = Launcher(_draw_bands, device, model=model, view=view, skin_slot=skin_slot)
         self._memory: dict[tuple[Any, ...], dict[str, Any]] = {}
+        self._bound_key: object = None
 
     @staticmethod
     def work_for(env_ids: np.ndarray, height: int, width: int) -> np.ndarray:
@@ -152,7 +153,8 @@ class BandSchedule:
         key = *size, views.antialias, views.lens_model, *views.coefficients
         if key not in self._memory:
             self._memory[key] = self._new_memory(*size, SUBSAMPLES + 1 if views.antialias else 1)
-        self._launch.bind(job=job, **self._memory[key])
+        self._launch.bind(job=job, **{} if key == self._bound_key else self._memory[key])
+        self._bound_key = key
 
     def draw(self, bands: Tensor) -> None:
         """Draw rows of `work_for`."""

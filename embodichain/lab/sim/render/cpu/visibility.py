@@ -78,17 +78,16 @@ def _is_hidden(band: Band, patch: Patch) -> bool:
 @wp.func(inline=True)
 def _draw_primitive(band: Band, placement: Placement, kind: int, patch: Patch) -> None:
     distances, geoms, rays = quads_from(band.hits.distances, 0), quads_from(band.hits.geoms, 0), unchecked(band.rays)
-    origins, row = spread(placement.origin), wp.int32(patch.top)
-    while row < patch.bottom:
-        quad, end = wp.int32(row * band.quads + (patch.left >> 2)), row * band.quads + ((patch.right + 3) >> 2)
-        while quad < end:
-            known = distances[quad]
-            ts = primitive_distances(kind, placement.size, origins, directions_in(placement.rotation, rays[quad]))
-            ts = if_less(ts, wp.vec4(band.near), known, ts)
-            geoms[quad] = if_less(ts, known, wp.vec4(float(patch.geom)), geoms[quad])
-            distances[quad] = wp.min(ts, known)
-            quad += 1
-        row += 1
+    origins, width = spread(placement.origin), ((patch.right + 3) >> 2) - (patch.left >> 2)
+    column, quad = wp.int32(0), wp.int32(patch.top * band.quads + (patch.left >> 2))
+    while quad < patch.bottom * band.quads:  # One loop for all rows, which the compiler does not vectorize over again.
+        known = distances[quad]
+        ts = primitive_distances(kind, placement.size, origins, directions_in(placement.rotation, rays[quad]))
+        ts = if_less(ts, wp.vec4(band.near), known, ts)
+        geoms[quad] = if_less(ts, known, wp.vec4(float(patch.geom)), geoms[quad])
+        distances[quad] = wp.min(ts, known)
+        column = wp.where(column + 1 < width, column + 1, 0)
+        quad += wp.where(column > 0, 1, band.quads - width + 1)
 
 
 @wp.func

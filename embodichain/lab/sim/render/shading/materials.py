@@ -125,13 +125,19 @@ def _along_axes(points: Vectors, normals: Vectors) -> Vectors:
 
 
 @wp.func
+def _along_surface(rates: wp.vec3, normals: Vectors) -> wp.vec4:
+    """About the greatest of a rate for each axis that counts along a surface: a board's thickness does not blur it."""
+    across = wp.cw_mul(spread(rates), Vectors(1.0) - wp.cw_mul(normals, normals))
+    return wp.max(across[0], wp.max(across[1], across[2]))
+
+
+@wp.func
 def _on_solid(kind: int, half: wp.vec3, points: Vectors, normals: Vectors) -> tuple[Vectors, wp.vec4]:
     """On a box's faces and a cylinder's ends, or around a round solid."""
     inverse = wp.cw_div(wp.vec3(1.0), half)
     unit = wp.cw_mul(points, spread(inverse))
     middle = spread(wp.vec3(0.5, 0.5, 0.0))
-    across = wp.cw_mul(spread(inverse * 0.5), Vectors(1.0) - wp.cw_mul(normals, normals))
-    flat_density = wp.max(across[0], wp.max(across[1], across[2]))
+    flat_density = _along_surface(inverse * 0.5, normals)
     if kind == shapes.BOX:
         return _along_axes(unit, normals) * 0.5 + middle, flat_density
     flat = wp.matrix_from_rows(unit[0], unit[1], wp.vec4()) * 0.5 + middle
@@ -189,14 +195,18 @@ def texture_points(
     faces: wp.vec4,
     points: Vectors,
     normals: Vectors,
+    wraps: bool = True,
 ) -> tuple[Vectors, wp.vec4]:
-    """For points and normals in the geom's frame. `mapping` is the material's, which a caller may know beforehand."""
+    """For points and normals in the geom's frame. `mapping` is the material's, which a caller may know beforehand.
+
+    With `wraps`, u and v start again from 0 at each repeat.
+    """
     shrink = 1.0 / geom_scale  # A model's texture grows with its geom.
     scale, plain, density = material.uv_scale, points * shrink, wp.vec4(shrink)
     rate = wp.max(wp.abs(scale[0]), wp.abs(scale[1]))
     if mapping == CUBE:
         plain, density = on_cube(wp.cw_mul(points, spread(scale)))
-        return plain, density * rate
+        return plain, wp.cw_mul(density, _along_surface(scale, normals))
     if mapping == FROM_CORNERS:
         firsts = _scaled_triangles(faces, 2)
         u, v = functions_at(meshes.uvs, firsts, 0), functions_at(meshes.uvs, firsts, 1)
@@ -208,7 +218,9 @@ def texture_points(
     elif mapping != FROM_ABOVE:
         plain, density = _on_solid(kind, half, points, normals)
     us, vs = plain[0] * scale[0] + wp.vec4(material.uv_shift[0]), plain[1] * scale[1] + wp.vec4(material.uv_shift[1])
-    return wp.matrix_from_rows(us - floors(us), vs - floors(vs), wp.vec4()), density * rate
+    if wraps:
+        us, vs = us - floors(us), vs - floors(vs)
+    return wp.matrix_from_rows(us, vs, wp.vec4()), density * rate
 
 
 @wp.func

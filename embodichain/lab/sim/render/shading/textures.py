@@ -84,6 +84,14 @@ class AtlasBuilder:
             image = _TO_LINEAR[image]
         return self.add(image[None] if is_flat else image.reshape(-1, width, width, 3), wraps=is_flat)
 
+    def images(self, number: int) -> np.ndarray:
+        """What `add` was given for a texture."""
+        level = self._textures[number][0]
+        (first, stride, size), end = self._levels[level], [*(x[0] for x in self._levels), self._size][level + 1]
+        self._texels = [np.concatenate(self._texels)] if len(self._texels) > 1 else self._texels
+        texels = self._texels[0][first:end].reshape(-1, size[1] // 256 + 2, stride, 1)
+        return texels.view(np.uint8)[:, 1:-1, 1:-1, :3]
+
     def build(self, device: torch.device) -> Any:
         """The `Atlas` of all that were added."""
         texels = np.concatenate([np.zeros(0, np.uint32), *self._texels], out=aligned_zeros(self._size, np.uint32))
