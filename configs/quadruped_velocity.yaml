@@ -46,7 +46,7 @@ observations:
 
 rewards:
   track_linear_velocity: {weight: 3.0, params: {tolerance: 0.35}}
-  track_yaw_rate: {weight: 1.1, params: {tolerance: 0.5}}
+  track_yaw_rate: {weight: 1.0, params: {tolerance: 0.55}}
   feet_air_time: {weight: 80.0, params: {target: 0.08, minimum: 0.04, maximum: 0.2}}
   feet_slip: {weight: -0.1}
   uneven_gait: {weight: -20.0}
@@ -69,22 +69,25 @@ events:
   push: {every: [5, 10], params: {speed: 0.5}}
 
 train:
-  num_envs: 192
-  steps_per_iteration: 12
+  num_envs: 160
+  steps_per_iteration: 16
   max_steps: null # It stops once the robot walks.
   goal:
     ranges: {velocity_error: [0, 0.185], yaw_rate_error: [0, 0.3], fall_rate: [0, 0], air_time: [0.155, 0.48]}
+    first_steps: 270_000
     episode_steps: 600
+  initial_std: 0.55
   mirror: true
   averaging: 0.03
-  actor: {hidden_dims: [192, 128]}
+  actor: {hidden_dims: [192, 128], activation: elu}
   ppo:
     num_learning_epochs: 2
-    num_mini_batches: 3
+    num_mini_batches: 4
+    schedule: fixed
+    learning_rate: 0.003
     clip_param: 0.4
-    desired_kl: 0.06
     entropy_coef: 0
-    gamma: 0.96
+    gamma: 0.97
     lam: 0.9
     use_clipped_value_loss: false
     critic_learning_rate: 0.002

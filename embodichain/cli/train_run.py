@@ -15,6 +15,7 @@ from embodichain.lab.gym.task_files import from_resolved, load_task, to_resolved
 from embodichain.learn.ranks import Ranks
 from embodichain.learn.run_folder import RunFolder
 from embodichain.learn.training import Training
+from embodichain.learn.transfer import with_inherited_networks
 from embodichain.utils.config_files import ConfigSource, anchored, flattened, nested, overlay
 from embodichain.utils.extras import needs_extra
 from embodichain.viz.learning_curve import save_spread
@@ -81,7 +82,7 @@ def _train(ranks: Ranks, task: str | None, changes: list[ConfigSource], folder: 
                     f"{folder.path} holds no run to resume" if resume else "name a task's id or a config file"
                 )
             _check_unused(folder)
-            return to_resolved(load_task(task, *changes)), None
+            return to_resolved(with_inherited_networks(load_task(task, *changes))), None
 
         def claim() -> None:
             if not is_stored:

@@ -1,7 +1,9 @@
 """Starting from another run: its networks as the first weights, or its policy as a teacher."""
 
+import itertools
 import math
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from rsl_rl.models import MLPModel
@@ -9,12 +11,15 @@ from tensordict import TensorDict
 from torch import Tensor
 
 from embodichain.lab.gym import TaskCfg, TaskEnv
+from embodichain.lab.gym.task_files import load_task
 from embodichain.learn.inputs import is_image, observation_keys, value_at
 from embodichain.learn.networks import input_names
 from embodichain.learn.policy import Policy
+from embodichain.learn.run_folder import RunFolder
 from embodichain.utils.config import ConfigError
 
 _TEACHER = "train", "distillation", "teacher"
+_LAYERS = "hidden_dims", "activation", "convolutions", "memory", "memory_size"
 _INHERITED_SAMPLES = 50_000  # What old statistics of the inputs count as, so that a changed task soon outweighs them.
 
 
@@ -51,6 +56,16 @@ class Teacher:
         return actor
 
 
+def with_inherited_networks(cfg: TaskCfg) -> TaskCfg:
+    """Give a config the layers of the run that it starts from, where it has only its task's default ones."""
+    if cfg.train.init_from:
+        old, default = RunFolder.of(Path(cfg.train.init_from)).read_config().train, load_task(cfg.task).train
+        for role, field in itertools.product(("actor", "critic"), _LAYERS):
+            if getattr(own := getattr(cfg.train, role), field) == getattr(getattr(default, role), field):
+                setattr(own, field, getattr(getattr(old, role), field))
+    return cfg
+
+
 def start_from(run: str, env: TaskEnv, actor: MLPModel, critics: Sequence[MLPModel]) -> None:
     """Load another run's policy, and its critics if it had the same algorithm.
 
@@ -58,7 +73,11 @@ def start_from(run: str, env: TaskEnv, actor: MLPModel, critics: Sequence[MLPMod
     """
     with Policy(run) as policy:
         old = {role: _columns(policy.env, names) for role, names in input_names(policy.env).items()}
-        saved, has_same_critics = policy.checkpoint, policy.env.cfg.train.algorithm == env.cfg.train.algorithm
+        saved, train = policy.checkpoint, policy.env.cfg.train
+    has_same_critics = bool(critics) and train.algorithm == env.cfg.train.algorithm
+    for role in ("actor", "critic")[: 1 + has_same_critics]:
+        if (activation := getattr(train, role).activation) != getattr(env.cfg.train, role).activation:
+            raise ConfigError(f"its {role} is another network, with the activation {activation}", "train", "init_from")
     new = {role: _columns(env, names) for role, names in input_names(env).items()}
     _load("actor", actor, policy.actor.state_dict(), old["actor"], new["actor"])
     for index, critic in enumerate(critics if has_same_critics else ()):

@@ -21,7 +21,7 @@ from embodichain.lab.gym import (
 )
 from embodichain.lab.sim.cfg import RobotCfg
 from embodichain.lab.sim.sensors import CameraCfg
-from embodichain.viz.scene_meshes import body_meshes
+from embodichain.viz.scene_meshes import SceneMeshes
 
 ARM = {"uid": "robot", "fpath": FOLDER / "robots/arm.xml"}
 HAND = {"link": "grasp", "controls": "joint_."}
@@ -156,8 +156,7 @@ def test_a_marker_follows_a_goal_and_only_those_who_ask_see_it():
     envs.step(torch.zeros(1, 6))
     depths = [envs.sim.get_sensor(uid).get_data()["depth"][0, 16, 16] for uid in ("plain", "asks")]
     assert depths[0] > 1.29 and 0.2 < depths[1] < 0.3
-    meshes = body_meshes(envs.sim.mj_model, envs.sim.world.scene.geom_variants())
-    assert sum(body == envs.asset("goal").body_ids["axes"] for body, *_ in meshes) == 4
+    assert sum(piece.body == envs.asset("goal").body_ids["axes"] for piece in SceneMeshes(envs.sim).pieces) == 4
     envs.set_state(state)
     close(envs.asset("goal").get_local_pose(), goal)
 

@@ -106,13 +106,13 @@ def test_fine_tuning_starts_with_the_old_policy_whatever_the_new_terms_show(teac
     with Policy(teacher) as old:
         close(training.algorithm.actor({"policy": inputs}).detach(), old({"policy": inputs[:, 1:]}), 1e-5)
     training.env.close()
-    with pytest.raises(SystemExit, match="another network"):
-        run("train", GLIDE, "--out", tmp_path, "--init-from", teacher, "--set", "train.actor.hidden_dims=[9]")
+    for change in ("train.actor.hidden_dims=[9]", "train.critic.activation=tanh"):
+        with pytest.raises(SystemExit, match="another network"):
+            run("train", GLIDE, "--out", tmp_path, "--init-from", teacher, "--set", change)
 
 
 def test_a_released_run_is_fine_tuned_on_rough_ground_and_still_walks(tmp_path, capsys):
-    small = ["terrain.levels=1", "terrain.tile_size=2", "train.actor.hidden_dims=[128, 128]"]
-    small += ["train.critic.hidden_dims=[128, 128]", "train.ppo.learning_rate=1e-5", "train.ppo.schedule=fixed"]
+    small = ["terrain.levels=1", "terrain.tile_size=2", "train.ppo.learning_rate=1e-5"]
     task = ["EmbodiChain/QuadrupedRough-v0", "--num-envs", 4, "--max-steps", 1, "--set", *small]
     run("train", *task, "--out", tmp_path, "--init-from", RELEASED_RUN)
     assert "without the left-right mirror, as the networks" in capsys.readouterr().out

@@ -139,7 +139,7 @@ def test_p5_a_kinematic_tray_carries_a_box_and_reads_its_velocity(make_sim):
     imu, grip = sim.add_sensor(ImuCfg(offset={"parent": "slab"})), track(add_touch(sim, "box"), "box")
     tray.set_velocity([0.2, 0, 0], env_ids=[0])
     for _ in range(25):
-        tray.set_local_pose(tray.get_local_pose()[1] + torch.tensor([0.004, *[0] * 6]), env_ids=[1])
+        tray.set_local_pose(tray.get_local_pose()[1] + torch.tensor([0.004, *[0] * 6], device=sim.device), env_ids=[1])
         sim.update(4)
     close(tray.get_velocity()[:, 0], [0.2, 0.2, 0], 1e-4)
     close(box.get_velocity()[:, 0], [0.2, 0.2, 0], 2e-3)

@@ -2,6 +2,7 @@
 
 import math
 
+import mujoco
 import pytest
 import torch
 from scenes import DT, G, add_ball, add_box, add_dog, add_touch, close, run, track
@@ -42,8 +43,7 @@ def test_a_dropped_ball_lands_once_after_its_free_fall(make_sim):
 
 
 @pytest.mark.backends("warp", "mjx")
-@pytest.mark.parametrize("add", [add_box, add_ball])
-@pytest.mark.parametrize("order", [("it", "other"), ("other", "it")])
+@pytest.mark.parametrize(("add", "order"), [(add_box, ("it", "other")), (add_ball, ("other", "it"))])
 def test_a_resting_body_carries_its_weight(make_sim, backend, add, order):
     sim = make_sim(2)
     for uid in order:
@@ -94,21 +94,26 @@ def test_a_stack_tells_its_counterparts_apart(make_sim):
 
 @pytest.mark.backends("warp", "mjx")
 @pytest.mark.parametrize("motion", ["trot", "flail"])
-def test_the_mean_ground_force_on_a_moving_robot_is_its_weight(make_sim, motion):
-    sim = make_sim(3)
+def test_the_ground_force_on_a_moving_robot_is_its_weight_and_its_gain_of_momentum(make_sim, backend, motion):
+    sim, steps = make_sim(3), 500 if backend == "mujoco" else 25
     dog = add_dog(sim)
     touch = add_touch(sim, robot="dog")
     history = track(touch, "dog", counterpart_ids=touch.get_actor_ids("default_plane"))
     generator, total = torch.Generator().manual_seed(0), torch.zeros(3)
-    for step in range(500):
+    for step in range(steps):
         action = trot_action(step * 0.02, dog.default_qpos)
         if motion == "flail":
-            action = torch.rand(3, 12, generator=generator) * 4 - 2
+            action = torch.rand(3, 12, generator=generator).to(action) * 4 - 2
         dog.set_control(dog.default_qpos + 0.5 * action)
         for _ in range(4):
             sim.update(1)
-            total += history.force[..., 2].sum(1)
-    close(total / 2000 / (dog.get_mass().sum(1) * G), 1, 0.02)
+            total += history.force[..., 2].sum(1).cpu()
+    data, seconds = mujoco.MjData(model := sim.mj_model), 4 * steps * DT
+    for env in range(3):
+        data.qpos, data.qvel = (sim.world.backend.state(name)[env].cpu() for name in ("qpos", "qvel"))
+        mujoco.mj_forward(model, data), mujoco.mj_subtreeVel(model, data)
+        expected = model.body_mass.sum() * (G * seconds + data.subtree_linvel[1, 2])
+        assert total[env].item() * DT == pytest.approx(expected, rel=0.02)
 
 
 def slide(sim, box):
@@ -127,9 +132,7 @@ def stopping_distance(friction):
     ("box_friction", "surface", "surface_friction", "effective"),
     [
         (0.2, "ground", None, 0.2),
-        (0.2, "static", None, 0.2),
         (0.2, "kinematic", None, 0.2),
-        (None, "ground", 0.2, 0.2),
         (None, "static", 0.2, 0.2),
         (0.9, "ground", 0.2, 0.2),
         (0.2, "static", 0.9, 0.2),

@@ -73,18 +73,18 @@ def test_both_agree_with_mujocos_sensors_on_a_tumbling_arm(make_sim, mjcf, place
     model, data, peak = sim.mj_model, plain_data(sim.mj_model), 0
     for _ in range(25):
         for name in ("qpos", "qvel"):
-            getattr(data, name)[:] = sim.world.backend.state(name)[0]
+            getattr(data, name)[:] = sim.world.backend.state(name)[0].cpu()
         sim.update(3)
         mujoco.mj_step(model, data, 3)
         readings = {"accelerometer": imu.get_data()["lin_acc"], **wrench.get_data()}
         for kind, ours in readings.items():
-            np.testing.assert_allclose(ours[0], data.sensor(f"arm/{kind}").data, rtol=2e-3, atol=0.02)
+            np.testing.assert_allclose(ours[0].cpu(), data.sensor(f"arm/{kind}").data, rtol=2e-3, atol=0.02)
         peak = max(peak, readings["accelerometer"].norm())
         mujoco.mj_forward(model, data)
         close(imu.get_data()["ang_vel"][0], data.sensor("arm/gyro").data, 2e-3)
         close(
             abs(
-                imu.get_data()["orientation"][0].double().numpy() @ xyzw(data.site_xquat[model.site(f"arm/{place}").id])
+                imu.get_data()["orientation"][0].numpy(force=True) @ xyzw(data.site_xquat[model.site(f"arm/{place}").id])
             ),
             1,
         )

@@ -9,7 +9,7 @@ import mujoco
 from embodichain.lab.sim.scene.actors import GROUND_ACTOR
 from embodichain.lab.sim.scene.assembly import Scene
 from embodichain.lab.sim.scene.floors import ground_height
-from embodichain.lab.sim.scene.options import lost_options
+from embodichain.lab.sim.scene.options import lost_options, scene_options
 from embodichain.lab.sim.scene.part import Part
 
 _DEEP_IN_THE_GROUND = 0.03
@@ -21,7 +21,7 @@ def scene_warnings(scene: Scene, is_too_late: bool) -> Iterator[str]:
     `is_too_late` says that the time step was left to the files, but can no longer change.
     """
     *earlier, part = scene.parts
-    scene.options  # noqa: B018  (It raises if the parts disagree.)
+    scene_options(scene.cfg, scene.parts, scene.dt)  # It raises if the parts disagree.
     alone = Scene(scene.cfg, [dataclasses.replace(part, solids=None)])
     if alone.physics_model.nbody == 1:
         return
