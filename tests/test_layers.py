@@ -63,7 +63,11 @@ def test_imports_point_down():
 
 @pytest.mark.parametrize(
     ("package", "owners"),
-    [("mujoco_warp", ["warp_backend"]), ("jax", ["mjx_backend"]), ("numba", ["mujoco_callbacks", "mujoco_native", "kernel_threads"])],
+    [
+        ("mujoco_warp", ["warp_backend"]),
+        ("jax", ["mjx_backend"]),
+        ("numba", ["mujoco_callbacks", "mujoco_native", "kernel_threads"]),
+    ],
 )
 def test_only_its_backend_knows_an_engine(package, owners):
     users = {

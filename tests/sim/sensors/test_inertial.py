@@ -84,7 +84,8 @@ def test_both_agree_with_mujocos_sensors_on_a_tumbling_arm(make_sim, mjcf, place
         close(imu.get_data()["ang_vel"][0], data.sensor("arm/gyro").data, 2e-3)
         close(
             abs(
-                imu.get_data()["orientation"][0].numpy(force=True) @ xyzw(data.site_xquat[model.site(f"arm/{place}").id])
+                imu.get_data()["orientation"][0].numpy(force=True)
+                @ xyzw(data.site_xquat[model.site(f"arm/{place}").id])
             ),
             1,
         )

@@ -160,6 +160,25 @@ def test_a_pose_that_is_not_finite_is_refused_until_it_is_mended(make_sim, per_p
         close(sensor.get_data()[key].flatten(1).amin(1), 0.8 if key == "distance" else 1)
 
 
+@pytest.mark.parametrize("ground", [True, False])
+def test_a_scan_over_a_terrains_rim_finds_the_ground_or_nothing(make_sim, ground):
+    sim = make_sim(2, ground=ground)
+    rim = sim.add_terrain(TerrainCfg(levels=1, tile_size=2)).bounds[1, 0].item()
+    box = add_box(sim, init_pos=(rim, 0, 2))
+    scan, model = scan_at(sim, (0, 0, 0), "box", size=(0.3, 0)), sim.mj_model
+    data, down = plain_data(model), np.array([0, 0, -1.0])
+    mujoco.mj_forward(model, data)
+    starts = [(rim + x, 0, 2) for x in (-0.15, -0.05, 0.05, 0.15)]
+    expected = [mujoco.mj_ray(model, data, x, down, None, True, box.body_ids["body"], None) for x in starts]
+    assert (min(expected) > 0) == ground
+    close(scan.get_data()["distance"], np.maximum(expected, 0), 1e-4)
+    assert scan.get_data()["is_valid"].tolist() == [[x > 0 for x in expected]] * 2
+    sim.world.backend.state("qpos")[1, 0] = np.nan
+    sim.world.changed(slice(None))
+    with pytest.raises(RuntimeError, match="not finite"):
+        scan.get_data()
+
+
 def test_clipped_distances_stay_within_their_limit_and_a_miss_reads_as_far(make_sim):
     sim = make_sim(ground=False)
     for x, top in {-1: 0.9, 0: 0.4, 1: -2}.items():

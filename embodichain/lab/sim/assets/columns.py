@@ -77,24 +77,38 @@ def meet_terrain(
     columns: Columns,
     origins: wp.array[wp.vec3],
     reach: float,
+    is_first: bool,
+    ground: float,
+    refused: wp.array[int],
     envs: wp.array[wp.int64],
     poses: wp.array[wp.transform],
     distance: wp.array2d[float],
     position: wp.array2d[wp.vec3],
     is_valid: wp.array2d[wp.bool],
 ) -> None:
-    """Shorten the rays that start inside a terrain, or that go straight down and meet it within `reach`."""
+    """Shorten the rays that start inside a terrain, or that go straight down and meet it within `reach`.
+
+    If it `is_first`, nothing has cast them yet, and they meet a level `ground` too.
+    """
     env = int(envs[first_thread + wp.tid()])
     place, axes = wp.transform_get_translation(poses[env]), wp.quat_to_matrix(wp.transform_get_rotation(poses[env]))
+    if not wp.isfinite(wp.length(place) + wp.trace(axes)):
+        refused[0] = 1
+        return
     distances, positions, valid = unchecked(distance[env]), unchecked(position[env]), unchecked(is_valid[env])
     ray, rays = wp.int32(0), int(origins.shape[0])
     while ray < rays:
         start = place + axes * unchecked(origins)[ray]
-        drop = wp.max(start[2] - height_under(columns, start), 0.0)
-        if drop <= reach and (drop < distances[ray] or not valid[ray]):
+        floor = wp.where(is_first and start[2] >= ground, ground, NOTHING)
+        drop = wp.max(start[2] - wp.max(height_under(columns, start), floor), 0.0)
+        if drop <= reach and (is_first or drop < distances[ray] or not valid[ray]):
             distances[ray] = drop
             positions[ray] = wp.vec3(start[0], start[1], start[2] - drop)
             valid[ray] = True
+        elif is_first:
+            distances[ray] = 0.0
+            positions[ray] = wp.vec3()
+            valid[ray] = False
         ray += 1
 
 

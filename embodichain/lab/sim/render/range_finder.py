@@ -298,6 +298,8 @@ class RangeFinder:
         origins, directions = (torch.tensor(x, dtype=torch.float32, device=device).mT.contiguous() for x in padded)
         self.directions = torch.tensor(rays[1], dtype=torch.float32, device=device)
         seen = [index for index, body in enumerate(renderer.model.geom_bodies) if body not in ignored_bodies]
+        self.seen_bodies = [renderer.model.geom_bodies[index] for index in seen]
+        """The body of each geom that the rays can meet."""
         # On a CPU one thread takes a whole env, and places each geom once.
         self._threads_per_env = quads if renderer.is_per_pixel else 1
         arguments = {

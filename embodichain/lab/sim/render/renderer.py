@@ -1,6 +1,7 @@
 """Drawing batches of images on every core."""
 
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import mujoco
@@ -86,8 +87,14 @@ class Renderer:
         self, take: Callable[[int, Tensor], None], work: Tensor, threads_worth: float, evenly: bool = False
     ) -> None:
         """Have up to `threads_worth` threads each call `take(its number, rows of work)` until none are left."""
+        with self.checking_poses():
+            self._workers.share_out(take, work, threads_worth, evenly)
+
+    @contextmanager
+    def checking_poses(self) -> Iterator[None]:
+        """Raise at the end of the block if a kernel in it has set `refused`."""
         self.refused.zero_()
-        self._workers.share_out(take, work, threads_worth, evenly)
+        yield
         if checks_values() and self.refused.item():
             raise RuntimeError("cannot draw a pose that is not finite: step or reset the simulation first")
 

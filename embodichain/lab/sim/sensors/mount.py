@@ -14,7 +14,7 @@ from embodichain.utils import ConfigError, configclass
 from embodichain.utils.kernels import Launcher
 from embodichain.utils.names import unknown
 from embodichain.utils.rotations import pose_to_matrix
-from embodichain.utils.tensors import Ids, upload
+from embodichain.utils.tensors import Ids, all_ids, upload
 
 if TYPE_CHECKING:
     from embodichain.lab.sim.manager import SimulationManager
@@ -71,9 +71,10 @@ def _place(
     local: wp.array[wp.transform],
     offset: wp.array[wp.transform],
     turning: int,
+    envs: wp.array[wp.int64],
     out: wp.array[wp.transform],
 ) -> None:
-    env = first_thread + wp.tid()
+    env = int(envs[first_thread + wp.tid()])
     parent = frames[env, parents[env]]
     if turning != _FULLY:
         ahead = wp.transform_vector(parent, wp.vec3(1.0, 0.0, 0.0))
@@ -97,6 +98,7 @@ class Mount:
         self._place = Launcher(
             _place, world.device, parents=self._parents, local=self.local, turning=_TURNINGS.index(turning)
         )
+        self._everyone = all_ids(world.num_envs, world.device)
         self._no_offset = self.local.new_tensor([[0, 0, 0, 0, 0, 0, 1]])
 
     @property
@@ -118,18 +120,20 @@ class Mount:
                 raise ValueError(f"env {env} needs a parent node of its own, in this simulation; got {node!r}")
         self._nodes, self._parents_scene = list(nodes), None
 
-    def arena_pose(self, offset: Tensor | None = None) -> Tensor:
-        """The arena-frame pose (B, 7) of the sensor, or of a frame at `offset` (1, 7) from it."""
+    def arena_pose(self, offset: Tensor | None = None, env_ids: Tensor | None = None) -> Tensor:
+        """The arena-frame pose (B, 7) of the sensor, or of a frame at `offset` (1, 7) from it.
+
+        With `env_ids`, the other envs' rows mean nothing.
+        """
         world = self._world
         if self._nodes and self._parents_scene is not world.scene:  # Sites are renumbered as the scene grows.
             places = [(node.asset, node.name) for node in self._nodes]
             frames = {(asset, name): asset.frame_id(name) for asset, name in set(places)}
             self._parents.copy_(upload([frames[place] for place in places], self._world.device))
             self._parents_scene = world.scene
-        out = torch.empty_like(self.local)
-        self._place(
-            out.shape[0], frames=world.frames()[0], offset=self._no_offset if offset is None else offset, out=out
-        )
+        out, envs = torch.empty_like(self.local), self._everyone if env_ids is None else env_ids
+        offset = self._no_offset if offset is None else offset
+        self._place(envs.shape[0], frames=world.frames()[0], offset=offset, envs=envs, out=out)
         return out
 
 

@@ -12,14 +12,15 @@ from tensordict import TensorDict
 from torch import Tensor
 
 from embodichain.lab.sim.assets import Node, Terrain
-from embodichain.lab.sim.assets.columns import meet_terrain
+from embodichain.lab.sim.assets.columns import NOTHING, meet_terrain
 from embodichain.lab.sim.render import RangeFinder, check_drawable
 from embodichain.lab.sim.render.lanes import FAST_MATH, MISS, unchecked
+from embodichain.lab.sim.scene.floors import ground_height
 from embodichain.lab.sim.sensors.base import register_sensor
 from embodichain.lab.sim.sensors.mount import MountedSensor, MountedSensorCfg, body_of
 from embodichain.utils import ConfigError, configclass
 from embodichain.utils.field_types import Count, NonNegative, Positive, Range
-from embodichain.utils.kernels import Launcher
+from embodichain.utils.kernels import Launcher, in_one_pass
 from embodichain.utils.memory import check_fits
 from embodichain.utils.tensors import upload
 
@@ -150,7 +151,6 @@ class RangeSensor(MountedSensor):
             check_drawable(part.model)
         self._out = self._allocate(distance=(rays,), position=(rays, 3), is_valid=(rays,))
         self._finder: RangeFinder | None = None
-        self._meet_terrains: list[Launcher] = []
         self._clip = Launcher(_clip, self.device, divides_from=_RAYS_WORTH_DIVIDING // rays)
 
     @functools.cached_property
@@ -184,10 +184,7 @@ class RangeSensor(MountedSensor):
             )
         world = self.world
         if len(ids := self._stale.find(world, env_ids)):
-            envs, poses = upload(ids, self.device), self._mount.arena_pose()
-            self._finder.cast(world.frames()[0], world.shapes.looks, poses, envs)
-            for meet in self._meet_terrains:
-                meet(len(ids), envs=envs, poses=poses)
+            self._cast(self._finder, upload(ids, self.device), world.frames()[0])
             self._stale.clear(world, ids)
 
     def after_noise(self, noisy: TensorDict, clean: TensorDict, env_ids: Tensor) -> None:
@@ -201,8 +198,11 @@ class RangeSensor(MountedSensor):
         noisy["distance"].mul_(noisy["is_valid"])
 
     def _take_terrains(self) -> set[int]:
-        """Fill `_meet_terrains`. Returns the bodies that the range finder need then not look at."""
+        """The bodies that the range finder need not look at, since `_cast` finds them in another way."""
         return set()
+
+    def _cast(self, finder: RangeFinder, envs: Tensor, frames: Tensor) -> None:
+        finder.cast(frames, self.world.shapes.looks, self._mount.arena_pose(env_ids=envs), envs)
 
 
 def _carrier_of(parent: Node) -> set[int]:
@@ -227,9 +227,23 @@ class HeightScan(RangeSensor):
         terrains = [x for x in terrains if not (self.cfg.ignore_parent and x.uid == self.cfg.offset.parent)]
         is_upright = not any(self.cfg.offset.quat[:2])
         arguments = {"origins": upload(self.cfg.rays()[0], self.device, torch.float32), **self._out}
+        scene = self.world.scene
+        arguments |= {"ground": ground_height(scene.parts) if scene.cfg.ground else NOTHING}
+        arguments |= {"refused": self.sim.renderer.refused}
         arguments |= {"reach": self.cfg.max_range * is_upright, "divides_from": 2**14 // self.cfg.num_rays}
         self._meet_terrains = [Launcher(meet_terrain, self.device, columns=x.columns, **arguments) for x in terrains]
+        self._meets_them = is_upright and bool(terrains)
         return {x.body_ids[x.root_name] for x in terrains if is_upright}
+
+    def _cast(self, finder: RangeFinder, envs: Tensor, frames: Tensor) -> None:
+        needs_rays = not self._meets_them or finder.seen_bodies != [0] * self.world.scene.cfg.ground
+        if needs_rays:
+            super()._cast(finder, envs, frames)
+        if self._meet_terrains:
+            with finder.renderer.checking_poses(), in_one_pass():
+                poses = self._mount.arena_pose(env_ids=envs)
+                for index, meet in enumerate(self._meet_terrains):
+                    meet(envs.shape[0], envs=envs, poses=poses, is_first=not (needs_rays or index))
 
 
 @register_sensor("Lidar", LidarCfg)
