@@ -31,10 +31,11 @@ def _place(
     target: wp.vec2i,
     local: wp.array[wp.transform],
     offset: wp.array[wp.transform],
+    envs: wp.array[wp.int64],
     out: wp.array[wp.transform],
 ) -> None:
     """`anchor` and `target` are from `body_range`. There is no target if it starts at -1."""
-    env = wp.tid()
+    env = int(envs[wp.tid()])
     parent = frames[env, anchor[0]]
     if not turns:
         parent = wp.transform(centre_of(anchor, frames[env], masses), wp.quat_identity())
