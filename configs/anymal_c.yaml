@@ -21,7 +21,7 @@ actions:
   legs: {scale: 0.4}
 
 rewards:
-  feet_air_time: {weight: 40.0, params: {maximum: 0.25}}
+  feet_air_time: {params: {maximum: 0.25}}
   joint_effort: {weight: -1e-5}
 
 events:

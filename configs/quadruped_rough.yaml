@@ -15,6 +15,18 @@ observations:
 
 rewards:
   tilt: {weight: -1.0}
+  vertical_velocity: {weight: -0.5}
+  termination: {weight: -400.0}
 
 events:
   start_pose: {params: {shift: 0.3}}
+
+train:
+  num_envs: 96
+  steps_per_iteration: 32
+  goal:
+    ranges: {curriculum/levels: [3, 100], fall_rate: [0, 0.008]}
+    first_steps: 1_000_000
+    episode_steps: null
+  bfloat16: true
+  ppo: {num_learning_epochs: 3, learning_rate: 0.002, decay_from: 500_000, gamma: 0.98}

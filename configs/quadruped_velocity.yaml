@@ -46,7 +46,8 @@ observations:
 
 rewards:
   track_linear_velocity: {weight: 3.0, params: {tolerance: 0.35}}
-  track_yaw_rate: {weight: 1.0, params: {tolerance: 0.55}}
+  track_closely: {weight: 1.5, params: {tolerance: 0.13}} # It goes on paying once the wide one no longer does.
+  track_yaw_rate: {weight: 1.3, params: {tolerance: 0.55}}
   feet_air_time: {weight: 80.0, params: {target: 0.08, minimum: 0.04, maximum: 0.2}}
   feet_slip: {weight: -0.1}
   uneven_gait: {weight: -20.0}
@@ -85,6 +86,7 @@ train:
     num_mini_batches: 4
     schedule: fixed
     learning_rate: 0.003
+    decay_from: 600_000
     clip_param: 0.4
     entropy_coef: 0
     gamma: 0.97

@@ -35,8 +35,7 @@ observations:
     terms: *legs
 
 rewards:
-  track_linear_velocity: {weight: 3.0}
-  track_yaw_rate: {weight: 2.5, params: {tolerance: 0.7}}
+  track_yaw_rate: {weight: 3.0, params: {tolerance: 0.55}}
   feet_air_time: {weight: 60.0, params: {maximum: 0.3}}
   single_stance: {func: "embodichain.lab.gym.terms:single_stance", weight: 35.0, params: {longest: 0.1}}
   uneven_gait: {weight: -120.0} # At -40 it limps.
@@ -49,3 +48,8 @@ terminations:
 events:
   start_joints: {params: {offset: 0.03}}
   push: {params: {speed: 0.3}}
+
+train:
+  goal: {first_steps: 600_000}
+  initial_std: 0.4
+  ppo: {num_learning_epochs: 4, learning_rate: 0.0015, clip_param: 0.3}

@@ -53,6 +53,7 @@ def quadruped_velocity() -> TaskCfg:
         },
         rewards={
             "track_linear_velocity": RewardCfg(terms.track_linear_velocity),
+            "track_closely": RewardCfg(terms.track_linear_velocity),
             "track_yaw_rate": RewardCfg(terms.track_yaw_rate),
             "feet_air_time": RewardCfg(terms.FeetAirTime),
             "feet_slip": RewardCfg(terms.feet_slip),

@@ -22,16 +22,27 @@ _VALUE_BINS = 101
 class Ppo(PPO):
     """rsl_rl's PPO, but a time-out bootstraps from `extras["final_obs"]` and not from the state before it.
 
-    `critic_learning_rate` stays as it is while the actor's follows the schedule.
+    `critic_learning_rate` does not follow the adaptive schedule, as the actor's does.
     """
 
-    def __init__(self, *args: Any, critic_learning_rate: float | None = None, **options: Any) -> None:
+    def __init__(
+        self, *args: Any, critic_learning_rate: float | None = None, decay_from: int | None = None, **options: Any
+    ) -> None:
         super().__init__(*args, **options)
         actor, critic = list(self.actor.parameters()), list(self.critic.parameters())
         groups = [actor + critic] if critic_learning_rate is None else [actor, critic]
         self.optimizer = torch.optim.Adam([{"params": own} for own in groups], self.learning_rate, fused=True)
-        if critic_learning_rate is not None:
-            self.optimizer.register_step_pre_hook(lambda adam, *_: adam.param_groups[1].update(lr=critic_learning_rate))
+        self._decay_from, self._factor = decay_from or math.inf, 1.0
+        self._first_rate, self._first_kl = self.learning_rate, self.desired_kl
+        if rate := critic_learning_rate:
+            self.optimizer.register_step_pre_hook(lambda adam, *_: adam.param_groups[1].update(lr=rate * self._factor))
+
+    def decay(self, env_steps: int) -> None:
+        """Take the rates for a run of that age."""
+        self._factor = min(self._decay_from / max(env_steps, 1), 1.0)
+        self.desired_kl = self._factor * self._first_kl
+        if self.schedule == "fixed":
+            self.learning_rate = self.optimizer.param_groups[0]["lr"] = self._factor * self._first_rate
 
     def process_env_step(self, obs: TensorDict, rewards: Tensor, dones: Tensor, extras: dict[str, Any]) -> Any:
         if "final_obs" in extras:

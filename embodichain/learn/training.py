@@ -90,6 +90,8 @@ class Training:
         started = time.perf_counter()
         self._collect()
         collected = time.perf_counter()
+        if self.cfg.algorithm == "ppo":
+            self.algorithm.decay(self.env_steps)
         with _onednn(self.adapter.inputs.images or self.algorithm.use_mixed_precision):
             losses, optimizer = self.algorithm.update()
         if self._tied:
