@@ -42,7 +42,8 @@ actions:
 
 rewards:
   reach: {weight: 1.0, params: {tolerance: 0.1}}
-  grasp: {weight: 1.0}
+  grasp: {weight: 0.5}
+  tilt: {weight: -2.0}
   lift: {weight: 5.0, params: {height: 0.15}}
   action_rate: {weight: -0.01}
 
@@ -55,7 +56,21 @@ metrics:
 events:
   place_cube: {params: {shift: 0.1}}
 
-# From the cube's true pose. arm_lift_pixels.yaml trains from an image.
+# From the cube's true pose. arm_lift_student.yaml and arm_lift_pixels.yaml go by an image.
 train:
-  max_steps: 2_000_000
+  num_envs: 128
+  steps_per_iteration: 16
+  max_steps: null
+  goal: {ranges: {success_rate: [0.97, 1]}, first_steps: 250_000, last_steps: 2_000_000, episodes: 64}
+  initial_std: 0.7
+  averaging: 0.03
   actor: {inputs: [critic]}
+  ppo:
+    num_learning_epochs: 4
+    schedule: fixed
+    learning_rate: 0.002
+    decay_from: 400_000
+    clip_param: 0.4
+    gamma: 0.93
+    lam: 0.8
+    use_clipped_value_loss: false

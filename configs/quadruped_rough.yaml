@@ -16,7 +16,7 @@ observations:
 rewards:
   tilt: {weight: -1.0}
   vertical_velocity: {weight: -0.5}
-  termination: {weight: -400.0}
+  termination: {weight: -600.0}
 
 events:
   start_pose: {params: {shift: 0.3}}

@@ -52,4 +52,4 @@ events:
 train:
   goal: {first_steps: 600_000}
   initial_std: 0.4
-  ppo: {num_learning_epochs: 4, learning_rate: 0.0015, clip_param: 0.3}
+  ppo: {num_learning_epochs: 4, learning_rate: 0.0015, decay_from: 600_000, clip_param: 0.3}

@@ -2,6 +2,7 @@
 
 import torch
 from embodichain.configs import FOLDER
+from embodichain.envs.hands import pinched
 from torch import Tensor
 
 from embodichain.lab.gym import (
@@ -32,9 +33,24 @@ def cube_pose(env: TaskEnv) -> Tensor:
     return env.sim.get_rigid_object("cube").get_local_pose()
 
 
+def own_hand_pose(env: TaskEnv) -> Tensor:
+    """`hand_pose` of the site that the critic sees as "hand", so that another arm's config names it in few places."""
+    return hand_pose(env, **env.cfg.observations["critic"].terms["hand"].params)
+
+
+def to_cube(env: TaskEnv) -> Tensor:
+    """The way (B, 3) from between the fingers to the cube, in arena axes."""
+    return (cube_pose(env) - own_hand_pose(env))[:, :3]
+
+
 def reach(env: TaskEnv, tolerance: float, site: str = "grasp") -> Tensor:
     """1 with the cube between the fingers, falling off over `tolerance` metres."""
     return 1 - ((cube_pose(env) - hand_pose(env, site))[:, :3].norm(dim=1) / tolerance).tanh()
+
+
+def hand_tilt(env: TaskEnv) -> Tensor:
+    """Cost: 0 while the hand's Z is vertical, and 1 when it is level."""
+    return 1 - quat_to_matrix(own_hand_pose(env)[:, 3:])[:, 2, 2].abs()
 
 
 def grasped(env: TaskEnv) -> Tensor:
@@ -49,7 +65,7 @@ def rise(env: TaskEnv) -> Tensor:
 
 def lift(env: TaskEnv, height: float) -> Tensor:
     """From 0 to 1 as the grasped cube rises by `height` metres."""
-    return (rise(env) / height).clamp(0, 1) * grasped(env)
+    return (rise(env) / height).clamp(0, 1) * pinched(env)
 
 
 def holds_aloft(env: TaskEnv, height: float) -> Tensor:
@@ -64,7 +80,7 @@ def dropped(env: TaskEnv, depth: float) -> Tensor:
 
 def scripted_action(env: TaskEnv) -> Tensor:
     """A policy (B, 7) for the default actions, from the true state: go above the cube, descend, close, and lift."""
-    hand, cube = hand_pose(env, **env.cfg.observations["critic"].terms["hand"].params), cube_pose(env)
+    hand, cube = own_hand_pose(env), cube_pose(env)
     offset = (cube - hand)[:, :3]
     is_holding = grasped(env)
     is_above = offset[:, :2].norm(dim=1) < 0.01
@@ -101,12 +117,13 @@ def arm_lift() -> TaskCfg:
         actions={"arm": EndEffectorDeltaActionCfg(), "gripper": JointPositionActionCfg()},
         observations={
             "policy": ObservationGroupCfg(onboard),
-            "critic": ObservationGroupCfg(onboard | {"cube": TermCfg(cube_pose)}),
+            "critic": ObservationGroupCfg(onboard | {"cube": TermCfg(cube_pose), "to_cube": TermCfg(to_cube)}),
         },
         rewards={
             "reach": RewardCfg(reach),
-            "grasp": RewardCfg(grasped),
+            "grasp": RewardCfg(pinched),
             "lift": RewardCfg(lift),
+            "tilt": RewardCfg(hand_tilt),
             "action_rate": RewardCfg(terms.action_rate),
         },
         terminations={"dropped": TermCfg(dropped)},

@@ -26,7 +26,13 @@ class Ppo(PPO):
     """
 
     def __init__(
-        self, *args: Any, critic_learning_rate: float | None = None, decay_from: int | None = None, **options: Any
+        self,
+        *args: Any,
+        action_limit: Tensor,
+        critic_learning_rate: float | None = None,
+        bounds_loss_coef: float = 0.0,
+        decay_from: int | None = None,
+        **options: Any,
     ) -> None:
         super().__init__(*args, **options)
         actor, critic = list(self.actor.parameters()), list(self.critic.parameters())
@@ -36,6 +42,16 @@ class Ppo(PPO):
         self._first_rate, self._first_kl = self.learning_rate, self.desired_kl
         if rate := critic_learning_rate:
             self.optimizer.register_step_pre_hook(lambda adam, *_: adam.param_groups[1].update(lr=rate * self._factor))
+
+        def add_bounds_loss(module: Any, inputs: Any, output: Tensor) -> None:
+            """As a gradient, since rsl_rl has no place for another loss."""
+            if output.requires_grad:
+                means = output.detach()
+                excess = (means - means.clamp(-action_limit, action_limit)).to(means.dtype)
+                output.register_hook(lambda grad: grad.add(excess, alpha=bounds_loss_coef / means[..., 0].numel()))
+
+        if bounds_loss_coef:
+            self.actor.mlp.register_forward_hook(add_bounds_loss)
 
     def decay(self, env_steps: int) -> None:
         """Take the rates for a run of that age."""
@@ -82,7 +98,8 @@ def build_algorithm(env: TaskEnv, obs: TensorDict, teacher: MLPModel | None, ran
     check_fits(2 * obs.bytes() * train.steps_per_iteration, f"a rollout of {env.num_envs} envs", env.device)
     rollout = env.num_envs, train.steps_per_iteration, obs, env.action.shape[1:], device
     if train.algorithm == "ppo":
-        return Ppo(actor, build_critic(env, obs), _Rollouts("rl", *rollout), **settings)
+        limit = env.action.new_tensor(env.action_manager.space.high)
+        return Ppo(actor, build_critic(env, obs), _Rollouts("rl", *rollout), action_limit=limit, **settings)
     del settings["teacher"], settings["noise"]
     usual = train.steps_per_iteration if actor.is_recurrent else 1
     length = settings["gradient_length"] = settings["gradient_length"] or usual

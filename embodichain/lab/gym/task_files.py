@@ -107,7 +107,7 @@ def _upgrade(data: dict[str, Any]) -> None:
 
     pin(data.setdefault("sim", {}), contact_preset="fast")
     pin(data.setdefault("train", {}), mirror=False, averaging=0.0, bfloat16=False)
-    pin(data["train"].setdefault("ppo", {}), use_clipped_value_loss=True, critic_learning_rate=None, decay_from=None)
+    pin(data["train"].setdefault("ppo", {}), use_clipped_value_loss=True, critic_learning_rate=None)
     for robot in filter(None, [data.get("robot"), *data.get("articulation", [])]):
         pin(robot, gltf_up="z", mesh_collision="hull")
         pin(robot.get("joint_drive_props"), max_velocity=0)

@@ -26,7 +26,7 @@ class NetworkCfg(Config):
 
 @configclass
 class PpoCfg(Config):
-    """The arguments of rsl_rl's PPO, under its names, and two of our own."""
+    """The arguments of rsl_rl's PPO, under its names, and three of our own."""
 
     num_learning_epochs: Count = 5
     num_mini_batches: Count = 4
@@ -42,6 +42,8 @@ class PpoCfg(Config):
     max_grad_norm: Positive = 1.0
     critic_learning_rate: Positive | None = None
     """None has the critic follow the actor's."""
+    bounds_loss_coef: NonNegative = 0.0
+    """On half the squared distance of the actor's output from the action space. Out there, no reward steers it."""
     decay_from: Count | None = None
     """Past this many env steps the rates, or the adaptive schedule's `desired_kl`, fall in inverse proportion."""
 
