@@ -42,9 +42,10 @@ actions:
 
 rewards:
   reach: {weight: 1.0, params: {tolerance: 0.1}}
-  grasp: {weight: 0.5}
+  grasp: {weight: 1.0}
   tilt: {weight: -2.0}
   lift: {weight: 5.0, params: {height: 0.15}}
+  arm_action: {weight: -0.15}
   action_rate: {weight: -0.01}
 
 terminations:
@@ -61,7 +62,7 @@ train:
   num_envs: 128
   steps_per_iteration: 16
   max_steps: null
-  goal: {ranges: {success_rate: [0.97, 1]}, first_steps: 250_000, last_steps: 2_000_000, episodes: 64}
+  goal: {ranges: {success_rate: [0.97, 1]}, first_steps: 200_000, last_steps: 2_000_000, episodes: 64}
   initial_std: 0.7
   averaging: 0.03
   actor: {inputs: [critic]}
@@ -71,6 +72,8 @@ train:
     learning_rate: 0.002
     decay_from: 400_000
     clip_param: 0.4
+    bounds_loss_coef: 0.5
+    entropy_coef: 0.01
     gamma: 0.93
     lam: 0.8
     use_clipped_value_loss: false

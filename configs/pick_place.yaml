@@ -54,6 +54,7 @@ actions:
 rewards:
   progress: {weight: 1.0, params: {reach: 0.1, lift: 0.05, carry: 0.4}}
   tilt: {weight: -2.0}
+  arm_action: {weight: -0.15}
   action_rate: {weight: -0.01}
 
 terminations:
@@ -65,17 +66,21 @@ events:
 
 # From the true state.
 train:
-  num_envs: 256
+  num_envs: 128
   steps_per_iteration: 16
-  max_steps: 1_500_000
-  initial_std: 0.6
+  max_steps: null
+  goal: {ranges: {success_rate: [0.9, 1]}, first_steps: 400_000, last_steps: 3_000_000}
+  initial_std: 0.7
   averaging: 0.03
   actor: {inputs: [critic]}
   ppo:
     num_learning_epochs: 4
+    schedule: fixed
+    learning_rate: 0.002
+    decay_from: 400_000
     clip_param: 0.4
-    desired_kl: 0.05
+    bounds_loss_coef: 0.5
+    entropy_coef: 0.01
     gamma: 0.93
     lam: 0.8
     use_clipped_value_loss: false
-    critic_learning_rate: 0.002

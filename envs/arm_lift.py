@@ -2,7 +2,7 @@
 
 import torch
 from embodichain.configs import FOLDER
-from embodichain.envs.hands import pinched
+from embodichain.envs.hands import arm_action, grip
 from torch import Tensor
 
 from embodichain.lab.gym import (
@@ -64,8 +64,8 @@ def rise(env: TaskEnv) -> Tensor:
 
 
 def lift(env: TaskEnv, height: float) -> Tensor:
-    """From 0 to 1 as the grasped cube rises by `height` metres."""
-    return (rise(env) / height).clamp(0, 1) * pinched(env)
+    """From 0 to 1 as the hand lifts the cube by `height` metres. Squeezing it up into the hand does not count."""
+    return ((rise(env) - to_cube(env)[:, 2].clamp(min=0)) / height).clamp(0, 1) * grasped(env)
 
 
 def holds_aloft(env: TaskEnv, height: float) -> Tensor:
@@ -91,8 +91,8 @@ def scripted_action(env: TaskEnv) -> Tensor:
     turn = ((yaw + torch.pi / 4) % (torch.pi / 2) - torch.pi / 4) * ~is_holding
     hand_axes = quat_to_matrix(hand[:, 3:])
     level = torch.stack([hand_axes[:, 1, 2], -hand_axes[:, 0, 2]], 1) * hand_axes[:, 2, 2:].sign()
-    grip = torch.where(is_holding | (offset.norm(dim=1) < 0.008), -1.0, 1.0)
-    return torch.cat([8 * offset, 2 * level, 2 * turn[:, None], grip[:, None]], 1).clamp(-1, 1)
+    opening = torch.where(is_holding | (offset.norm(dim=1) < 0.008), -1.0, 1.0)
+    return torch.cat([8 * offset, 2 * level, 2 * turn[:, None], opening[:, None]], 1).clamp(-1, 1)
 
 
 def arm_lift() -> TaskCfg:
@@ -121,9 +121,10 @@ def arm_lift() -> TaskCfg:
         },
         rewards={
             "reach": RewardCfg(reach),
-            "grasp": RewardCfg(pinched),
+            "grasp": RewardCfg(grip),
             "lift": RewardCfg(lift),
             "tilt": RewardCfg(hand_tilt),
+            "arm_action": RewardCfg(arm_action),
             "action_rate": RewardCfg(terms.action_rate),
         },
         terminations={"dropped": TermCfg(dropped)},

@@ -31,6 +31,16 @@ def pinched(env: TaskEnv, history: str = "fingers") -> Tensor:
     return env.histories[history].force.prod(1).sum(1) < 0
 
 
+def grip(env: TaskEnv) -> Tensor:
+    """While `pinched`, from 0 to 1 as the last action closes the gripper. Open fingers that jam on it earn nothing."""
+    return pinched(env) * (1 - env.action[:, -1]) / 2
+
+
+def arm_action(env: TaskEnv) -> Tensor:
+    """Cost: the squared action, but for the gripper's. Without it a hand presses on the table, and never tries up."""
+    return env.action[:, :-1].square().sum(1)
+
+
 def hand_tilt(env: TaskEnv, asset: str | None = None) -> Tensor:
     """Cost: 0 while the hand points down, and 1 when it is level."""
     return 2 * hand_pose(env, asset)[:, 3:5].square().sum(1)

@@ -4,13 +4,14 @@ import torch
 from embodichain.configs import FOLDER
 from embodichain.envs.hands import (
     ScriptedHand,
+    arm_action,
     below,
     grasped,
+    grip,
     hand_pose,
     hand_tilt,
     nearness,
     offset_to,
-    pinched,
     proprioception,
     shortest_turn,
 )
@@ -61,15 +62,15 @@ def placed(env: TaskEnv) -> Tensor:
 
 
 def progress(env: TaskEnv, reach: float, lift: float, carry: float) -> Tensor:
-    """Up to 1 for reaching the object, 0.5 for pinching it, 2 for lifting it over the rim and 3 for carrying it.
+    """Up to 1 for reaching the object, 1 for gripping it, 2 for lifting it over the rim and 3 for carrying it.
 
-    Over the bowl it is 6 to 8, as the gripper opens, and 10 once the object is placed.
+    Over the bowl it is 7 to 9, as the gripper opens, and 10 once the object is placed.
     """
     way = to_bowl(env)
     lifted = (0.8 - way[:, 2] / lift).clamp(0, 1)
-    carried = 0.5 + lifted * (2 + 3 * (1 - way.norm(dim=1) / carry).clamp(min=0))
-    fetching = nearness(offset_to(env, "object"), reach) + pinched(env) * carried
-    return torch.where(placed(env), 10, fetching.where(~over_bowl(env, way), 7 + env.action[:, -1]))
+    carried = 1 + lifted * (2 + 3 * (1 - way.norm(dim=1) / carry).clamp(min=0))
+    fetching = nearness(offset_to(env, "object"), reach) + grip(env) * carried
+    return torch.where(placed(env), 10, fetching.where(~over_bowl(env, way), 8 + env.action[:, -1]))
 
 
 def scripted_action(env: TaskEnv) -> Tensor:
@@ -112,6 +113,7 @@ def pick_place() -> TaskCfg:
         rewards={
             "progress": RewardCfg(progress),
             "tilt": RewardCfg(hand_tilt),
+            "arm_action": RewardCfg(arm_action),
             "action_rate": RewardCfg(terms.action_rate),
         },
         terminations={"dropped": TermCfg(below, {"asset": "object"})},
