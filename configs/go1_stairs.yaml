@@ -36,16 +36,19 @@ histories:
   body: {links: trunk}
 
 actions:
-  legs: {scale: 0.5, limit: 2}
+  legs: {scale: {.*: 0.8, .*_hip_joint: 0.4}, limit: 1}
 
 commands:
-  velocity: {forward: [-0.3, 1], lateral: [-0.3, 0.3], heading: [-3.14, 3.14], heading_gain: 1, standing: 0.05}
+  velocity: {forward: [0.25, 1], lateral: [-0.2, 0.2], heading: [-3.14, 3.14], heading_gain: 1, standing: 0.05, every: null}
 
 rewards:
   tilt: {weight: -0.5}
-  vertical_velocity: {weight: -0.5}
+  track_closely: {weight: 1.0}
+  track_linear_velocity: {weight: 4.0, params: {tolerance: 0.45}}
+  vertical_velocity: {weight: -0.3}
   joint_deviation: {weight: -0.1}
-  feet_air_time: {params: {maximum: 0.25}}
+  feet_air_time: {weight: 60.0, params: {maximum: 0.25}}
+  termination: {weight: -200.0}
 
 terminations:
   off_tile: {func: "embodichain.lab.gym.terms:off_tile", time_out: true} # So that episodes are spent on the stairs.
@@ -65,8 +68,8 @@ events:
 max_episode_steps: 500
 
 train:
-  num_envs: 256
-  steps_per_iteration: 16
-  max_steps: 4_000_000
-  goal: null
-  ppo: {gamma: 0.98, entropy_coef: 0.003, desired_kl: 0.04}
+  num_envs: 160
+  steps_per_iteration: 20
+  max_steps: 3_000_000
+  initial_std: 0.45
+  ppo: {gamma: 0.975, lam: 0.9, entropy_coef: 0.003, decay_from: 700_000}

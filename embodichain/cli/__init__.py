@@ -120,9 +120,10 @@ def distill(
 
 def evaluate(
     source: tyro.conf.Positional[str],
-    episodes: int = 256,
+    episodes: int | None = None,
     seed: int = 0,
     policy: str | None = None,
+    sweep: bool = False,
     json: bool = False,
     config: Path | None = None,
     set: Assignments = (),
@@ -131,16 +132,18 @@ def evaluate(
 
     Args:
         source: A run's folder, one of its checkpoints, or the folder of train --seeds. With --policy, a task too.
-        episodes: How many, each in an env of its own.
+        episodes: How many, each in an env of its own: 256, or 32 for each point of a sweep.
         seed: Picks the episodes.
         policy: zero, random, or package.module:name of a function of the env. By default a run's own.
+        sweep: Vary friction, mass, delay and pushes, one at a time, and draw sweep.png.
         json: Print JSON in place of a table.
         config: A YAML or JSON file to lay over the run's config.
         set: Changes to lay over that, such as events.push=null.
     """
-    from embodichain.cli.policy_runs import run_eval
+    from embodichain.cli.policy_runs import run_eval, run_sweep
 
-    run_eval(source, _changes(config, set), policy, episodes, seed, json)
+    run, usual = (run_sweep, 32) if sweep else (run_eval, 256)
+    run(source, _changes(config, set), policy, usual if episodes is None else episodes, seed, json)
 
 
 def play(
@@ -158,7 +161,7 @@ def play(
         source: A run's folder, or one of its checkpoints. With --policy, a task's id or a YAML or JSON file too.
         seconds: Simulated time.
         seed: Picks the episode.
-        policy: zero, random, or package.module:name of a function of the env. By default a run's own.
+        policy: zero, random, clip, or package.module:name of a function of the env. By default a run's own.
         out: The folder to write into, in place of the run's or the working one.
         config: A YAML or JSON file to lay over the run's config.
         set: Changes to lay over that, such as commands.velocity.forward=[1,1].
@@ -171,7 +174,7 @@ def play(
 def export(
     run: tyro.conf.Positional[Path], out: Path | None = None, config: Path | None = None, set: Assignments = ()
 ) -> None:
-    """Write a trained policy as ONNX, with its normalisation inside, after checking it against torch.
+    """Write a trained policy as ONNX, and beside it deploy.yaml, the scene and a runner that needs only MuJoCo.
 
     Args:
         run: A run's folder, or one of its checkpoints.
@@ -198,7 +201,8 @@ def view(
     Args:
         source: A task's id, a YAML or JSON file, or a training run.
         num_envs: How many envs to step.
-        policy: zero, random, or package.module:name of a function of the env. By default a run's own, or zero.
+        policy: zero, random, clip, or package.module:name of a function of the env. By default a run's own, or
+            the task's motion clip, or zero.
         host: The address to listen on. Anyone who reaches it can see and steer the page.
         port: If it is taken, the next free one is used.
         config: A YAML or JSON file to lay over the task.

@@ -9,20 +9,22 @@ import torch
 from torch import Tensor
 
 from embodichain.lab.gym import TaskEnv
+from embodichain.lab.gym.motion import motion_of
 from embodichain.lab.gym.task_files import load_task
 from embodichain.learn.policy import Policy
 from embodichain.learn.ranks import Ranks
 from embodichain.utils.config_files import ConfigSource
 from embodichain.utils.rng import EnvRandom
 
-_BUILT_IN = "zero", "random"
+_BUILT_IN = "zero", "random", "clip"
 
 
 class Driver:
     """Steps `envs`, which resets with NEXT_STEP and may be replaced by a wrapper of `env`.
 
-    `policy` is "zero", "random", or "package.module:name" of a function from the env to actions (B, A).
-    None is a run's own policy, and otherwise `default`.
+    `policy` is "zero", "random", "clip", or "package.module:name" of a function from the env to actions (B, A).
+    "clip" puts the robot into each frame of its motion. None is a run's own policy, and otherwise `default`, where
+    "clip" stands for "zero" in a task without a motion.
 
     Attributes:
         run: The training run that `source` names, or None.
@@ -38,6 +40,7 @@ class Driver:
         films: bool = False,
     ) -> None:
         self._is_new: Tensor | None = None
+        needs_clip = policy == "clip"
         self._function = None if policy in (None, *_BUILT_IN) else _imported(str(policy))
         self.run: Policy | None = None
         if Path(source).expanduser().is_dir() or source.endswith(".pt"):
@@ -50,6 +53,11 @@ class Driver:
         else:
             raise FileNotFoundError(f"{source} is no training run. For a task, say what acts in it with --policy")
         self.envs: Any = self.env
+        self.env.is_trial = True
+        self._clip = motion_of(self.env) if policy == "clip" else None
+        if needs_clip and self._clip is None:
+            self.env.close()
+            raise ValueError("--policy clip needs a task with a MotionCommand")
         self._policy, self._rng = policy, EnvRandom(num_envs, self.env.device)
 
     def reset(self, seed: int) -> None:
@@ -60,7 +68,11 @@ class Driver:
 
     def step(self) -> dict[str, Any]:
         """Returns the step's info."""
+        frames = self._clip and self._clip.frame.clone()
         self._obs, *_, info = self.envs.step(self.act(self._obs, self._is_new))
+        if self._clip and frames is not None:
+            running = (~self._ended).nonzero()[:, 0]
+            self._clip.place_robot(running, frames[running])
         self._is_new, self._ended = self._ended, info["_log"]
         return info
 
@@ -78,4 +90,4 @@ def _imported(policy: str) -> Callable[[TaskEnv], Tensor]:
     try:
         return pkgutil.resolve_name(policy)
     except (ImportError, AttributeError, ValueError) as error:
-        raise ValueError(f'--policy must be zero, random or "package.module:name"; {policy!r} gives: {error}') from None
+        raise ValueError(f'--policy must be zero, random, clip or "module:name"; {policy!r} gives: {error}') from None

@@ -14,7 +14,7 @@ def run_view(source: str, changes: list[ConfigSource], num_envs: int, policy: st
     """Serve the page, and step in real time, until Ctrl-C."""
     if not 0 <= port < 2**16:
         raise ValueError(f"--port must be from 0 to 65535, got {port}")
-    driver = Driver(source, changes, num_envs, policy, default="zero", films=True)
+    driver = Driver(source, changes, num_envs, policy, default="clip", films=True)
     seed, shown_at = 0, 0.0
     driver.reset(seed)
     with contextlib.closing(driver.env), contextlib.closing(Viewer(driver.env, host, port)) as viewer:

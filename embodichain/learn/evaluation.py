@@ -21,6 +21,7 @@ def evaluate(env: TaskEnv, policy: Callable[[Any, Tensor | None], Tensor], seed:
     """
     if env.max_episode_steps is None:
         raise ValueError("this task has no time limit: give the episodes one with --set max_episode_steps=1000")
+    env.is_trial = True
     obs: Any = env.reset(seed=derived_seed(seed))[0]
     ended = None
     is_running = torch.ones(env.num_envs, dtype=torch.bool, device=env.device)

@@ -1,8 +1,10 @@
 """A policy as an ONNX file that takes what the env gives, and returns what the env takes."""
 
+import json
 import logging
 import warnings
 from pathlib import Path
+from typing import Any
 
 import torch
 from rsl_rl.models import CNNModel, MLPModel
@@ -50,12 +52,13 @@ class _Deployed(nn.Module):
         return actions.clamp(-self.limit, self.limit), *memory
 
 
-def export_onnx(policy: Policy, path: Path) -> float:
+def export_onnx(policy: Policy, path: Path, description: dict[str, Any]) -> float:
     """Write the file if ONNX Runtime agrees with torch along a rollout. Returns their largest difference.
 
     Inputs have the names in `train.actor.inputs`, and any batch size B. An image is (B, frames, H, W, C) in
     the camera's dtype, oldest first. The output is `actions` (B, A). The policy's env needs 2 envs or more.
     A recurrent policy also takes `memory` (B, M), which is zero at the start of an episode, and gives `next_memory`.
+    `description` goes into the metadata as JSON, under the key "deploy".
     """
     deployed, rollout = _Deployed(policy).eval(), _rollout(policy)
     memory = {"memory": torch.zeros(policy.env.num_envs, deployed.memory_size)} if deployed.cell else {}
@@ -73,6 +76,7 @@ def export_onnx(policy: Policy, path: Path) -> float:
     assert program is not None
     for node in program.model.graph:
         node.metadata_props.clear()  # They hold stack traces, with this machine's paths.
+    program.model.metadata_props["deploy"] = json.dumps(description)
     model = program.model_proto.SerializeToString()
     session, worst = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"]), torch.zeros(())
     for inputs, expected, ended in rollout:

@@ -28,6 +28,7 @@ class TaskPolicy:
     def __init__(self, cfg: TaskCfg, autoreset_mode: str = "same_step", films: bool = False) -> None:
         cfg.sim.device = Ranks().own_device(cfg.sim.device)
         self.env = TaskEnv(cfg, autoreset_mode, "rgb_array" if films and cfg.has_film else None)
+        self.env.is_trial = True
         try:
             self.inputs = NetworkInputs(self.env, input_names(self.env)["actor"], cfg.train.frames)
             with torch.random.fork_rng([]):

@@ -10,10 +10,12 @@ import torch
 
 from embodichain.lab.gym import TaskEnv
 from embodichain.lab.gym.feet import foot_names
+from embodichain.lab.gym.motion import motion_of
 from embodichain.viz.viewer_panels import add_panels
 from embodichain.viz.viewer_plots import Plot
 from embodichain.viz.viewer_scene import SceneView
 from embodichain.viz.viewer_server import Server
+from embodichain.viz.viewer_steering import Steering
 
 _SECONDS_PER_PANEL_REFRESH = 0.2
 _SMALL_REWARD = 0.01  # Per second.
@@ -28,20 +30,22 @@ class Viewer:
         self.url = self._server.url
         self._env, gui = env, self._server.gui
         self._requests: queue.SimpleQueue[str] = queue.SimpleQueue()
-        gui.configure_theme(control_layout="fixed", control_width="large", show_logo=False, show_share_button=False)
+        gui.configure_theme(control_width="large", show_logo=False, show_share_button=False)
+        gui.main_panel.dock_right()
         self._picker = gui.add_number("Env", 0, min=0, max=env.num_envs - 1, step=1)
         self._pause = gui.add_checkbox("Pause", False)
         self._follow = gui.add_checkbox("Follow", env.cfg.robot is not None, disabled=env.cfg.robot is None)
         self._status: Any = gui.add_text("Steps", "0", disabled=True)
         for label in ("Step", "Reset"):
             gui.add_button(label).on_click(functools.partial(self._ask, label.lower()))
+        self._steering = Steering(gui, env) if env.cfg.robot and env.robot.has_free_root else None
         self._plots: dict[str, Plot] = {}
         if env.cfg.rewards:
             names = list(env.cfg.rewards)
             self._plots["reward"] = Plot(gui, "Reward terms (per s)", names, env.control_dt, _SMALL_REWARD)
         if "feet" in env.histories:
             self._plots["air"] = Plot(gui, "Air time (s)", foot_names(env), env.control_dt)
-        self._panels, self._scene = add_panels(gui, env.sim), SceneView(self._server.scene, env.sim)
+        self._panels, self._scene = add_panels(gui, env.sim), SceneView(self._server.scene, env.sim, motion_of(env))
         self._root_height = float(env.robot.default_pose[2]) if env.cfg.robot else 0.5
         self._size = size = max(self._root_height, 0.3)
         # Over terrain, from further away and high enough to look over the rim of a pit.
@@ -55,9 +59,10 @@ class Viewer:
 
     def take_request(self) -> str | None:
         """What to do next: "step", "reset", or None while paused."""
-        if self._requests.empty():
-            return None if self._pause.value else "step"
-        return self._requests.get()
+        request = (None if self._pause.value else "step") if self._requests.empty() else self._requests.get()
+        if request == "step" and self._steering:
+            self._steering.apply(self._picked)
+        return request
 
     def clear(self) -> None:
         """Start the plots and the count of steps anew."""
@@ -77,7 +82,7 @@ class Viewer:
 
     def refresh(self) -> None:
         """Send the page what has changed, in the env or in the page's own controls."""
-        picked = min(max(int(self._picker.value), 0), self._env.num_envs - 1)
+        picked = self._picked
         state = picked, self._env.revision, self._env.sim.world.revision
         with self._server.atomic():
             if (in_scene := (*state, self._follow.value)) != self._in_scene:
@@ -94,6 +99,10 @@ class Viewer:
     def close(self) -> None:
         """Stop serving."""
         self._server.stop()
+
+    @property
+    def _picked(self) -> int:
+        return min(max(int(self._picker.value), 0), self._env.num_envs - 1)
 
     def _ask(self, request: str, event: object) -> None:
         self._requests.put(request)

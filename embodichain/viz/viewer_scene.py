@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 import trimesh
 
+from embodichain.lab.gym.motion import MotionCommand
 from embodichain.lab.sim import SimulationManager
 from embodichain.lab.sim.sensors import ContactSensor, PointCloud
 from embodichain.lab.sim.sensors.ranges import RangeSensor
+from embodichain.viz.ghost import OPACITY, TINT
 from embodichain.viz.scene_meshes import Look, SceneMeshes
 
 _METRES_PER_WEIGHT = 0.8  # The length of the arrow of a force that would carry all that moves.
@@ -19,11 +21,19 @@ _POINT_COLOURS = ((230, 40, 160), (0, 150, 255), (40, 180, 70))
 class SceneView:
     """Nodes are named by numbers, never by a user's names."""
 
-    def __init__(self, scene: Any, sim: SimulationManager) -> None:
+    def __init__(self, scene: Any, sim: SimulationManager, motion: MotionCommand | None = None) -> None:
+        """The pose of a `motion` is shown as a ghost."""
         self._scene, self._sim, self._source, model = scene, sim, SceneMeshes(sim), sim.mj_model
         self._root = scene.add_frame("/arena", show_axes=False)
         bodies = dict.fromkeys(piece.body for piece in self._source.pieces)
         self._bodies = {body: scene.add_frame(f"/arena/{body}", show_axes=False) for body in bodies}
+        self._motion, self._ghosts = motion, {}
+        for link, body in enumerate(motion.env.robot.body_ids.values() if motion else ()):
+            if pieces := [self._source.mesh(x, Look()) for x in self._source.pieces if x.body == body]:
+                shape = trimesh.util.concatenate([trimesh.Trimesh(x.vertices, x.faces) for x in pieces])
+                self._ghosts[link] = scene.add_mesh_simple(
+                    f"/arena/ghost_{link}", shape.vertices, shape.faces, color=TINT, opacity=OPACITY, cast_shadow=False
+                )
         self._meshes: dict[int, tuple[Look, Any]] = {}
         self._metres_per_newton = _METRES_PER_WEIGHT / max(9.81 * model.body_mass[model.body_weldid > 0].sum(), 1e-3)
         self._touches = [sensor for sensor in sim.sensors.values() if isinstance(sensor, ContactSensor)]
@@ -46,6 +56,10 @@ class SceneView:
         self._root.position = -centre
         for body, frame in self._bodies.items():
             frame.position, frame.wxyz = poses[body, :3], np.roll(poses[body, 3:], 1)
+        if self._motion:
+            goals = self._motion.frames.poses[self._motion.shown_frame(env)].numpy(force=True).astype(float)
+            for link, ghost in self._ghosts.items():
+                ghost.position, ghost.wxyz = goals[link, :3], np.roll(goals[link, 3:], 1)
         self._show_meshes(env)
         self._show_forces(env)
         for sensor, cloud in self._clouds.items():

@@ -109,6 +109,8 @@ RANDOMIZED = {
         ("EmbodiChain/QuadrupedRough-v0", {"terrain": {"levels": 2, "tile_size": 2}}, "SameStep"),
         ("EmbodiChain/ArmLift-v0", {}, "SameStep"),
         ("EmbodiChain/CartpoleCamera-v0", {}, "SameStep"),
+        ("EmbodiChain/MotionTracking-v0", {}, "SameStep"),
+        ("EmbodiChain/PickPlace-v0", {}, "SameStep"),
     ],
 )
 def test_a_step_waits_for_the_device_once(monkeypatch, task, config, mode):

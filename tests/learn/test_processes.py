@@ -79,6 +79,7 @@ def test_a_killed_rank_ends_the_job_which_then_resumes(start, tmp_path):
 
 
 def test_ranks_have_equal_weights_and_rollouts_of_their_own(start, tmp_path):
+    main(["train", GLIDE, f"--out={tmp_path / 'teacher'}", "--max-steps=1"])
     job = start(*TORCHRUN, __file__, tmp_path)
     printed = job.communicate(timeout=180)[0]
     assert job.returncode == 0, printed
@@ -87,6 +88,9 @@ def test_ranks_have_equal_weights_and_rollouts_of_their_own(start, tmp_path):
     assert not torch.equal(first["after"]["mlp.0.weight"], first["before"])
     assert not set(first["streams"].tolist()) & set(second["streams"].tolist())
     assert (first["actions"] != second["actions"]).all()
+    assert len(first["others"]) == 3
+    for (before, after), (_, theirs) in zip(first["others"], second["others"], strict=True):
+        assert torch.equal(after, theirs) and not torch.equal(after, before)
     assert first["threads"] + second["threads"] == max(first["cores"], 2)
 
 
@@ -106,4 +110,11 @@ if __name__ == "__main__":
             training.iterate()
         state |= {"after": training.algorithm.actor.state_dict(), "actions": training.algorithm.storage.actions}
         state |= {"threads": torch.get_num_threads(), "cores": usable_cores()}
+        distilled = {"algorithm": "distillation", "distillation": {"teacher": f"{sys.argv[1]}/teacher"}}
+        sac, state["others"] = {"algorithm": "sac", "sac": {"num_warmup_transitions": 64, "num_updates": 2}}, []
+        for method in (sac, {"actor": {"memory": "gru"}}, distilled):
+            other = Training(load_task(GLIDE, {"train": method}), ranks)
+            before = (weights := other.algorithm.get_policy().mlp[0].weight).detach().clone()
+            other.iterate(), other.iterate()
+            state["others"].append((before, weights.detach()))
         torch.save(state, Path(sys.argv[1], f"{ranks.rank}.pt"))

@@ -1,8 +1,10 @@
-format_version: 1
+format_version: 2
 task: EmbodiChain/QuadrupedVelocity-v0
+instruction: null
 sim: {num_envs: 1, physics_dt: 0.005, device: cpu, backend: auto, num_threads: 1, gravity: null, ground: true, ground_friction: null,
-  integrator: null, solver: null, iterations: null, ls_iterations: null, noslip_iterations: null, tolerance: null, cone: null,
-  impratio: null, solver_memory_mb: 64.0, max_contacts: null, max_constraints: null}
+  contact_preset: fast, contact_softness: null, contact_bounce: null, density: null, viscosity: null, integrator: null, solver: null,
+  iterations: null, ls_iterations: null, noslip_iterations: null, tolerance: null, cone: null, impratio: null, solver_memory_mb: 64.0,
+  max_contacts: null, max_constraints: null}
 substeps: 4
 max_episode_steps: 1000
 robot:
@@ -13,8 +15,37 @@ robot:
   fpath: embodichain:robots/quadruped.xml
   fixed_base: null
   init_qpos: null
-  joint_drive_props: {stiffness: 30.0, damping: 0.7, max_effort: null, armature: null, drive_type: position}
+  joint_drive_props:
+    stiffness: 30.0
+    damping: 0.7
+    max_effort: null
+    max_velocity: null
+    armature: null
+    drive_type: position
+    no_load_speed: null
+    stall_effort: null
+    networks: {}
+    passive_damping: null
+    friction: null
+  gravity_compensation: false
   self_collision: true
+  attachments: {}
+  sites: {}
+  locked_joints: []
+  mesh_collision: parts
+  gltf_up: y
+fallback_drives:
+  stiffness: 30.0
+  damping: 0.7
+  max_effort: null
+  max_velocity: null
+  armature: null
+  drive_type: position
+  no_load_speed: null
+  stall_effort: null
+  networks: {}
+  passive_damping: null
+  friction: null
 terrain: null
 articulation: []
 rigid_object: []
@@ -49,6 +80,7 @@ sensor:
   intrinsics: null
   distortion: null
   camera_info: null
+  from_file: null
   extrinsics:
     pos: [0.0, 0.0, 0.0]
     quat: [0.0, 0.0, 0.0, 1.0]
@@ -62,20 +94,26 @@ sensor:
   enable_mask: true
   enable_normal: false
   enable_position: false
+  enable_flow: false
+  enable_sites: false
+  enable_tendons: false
+  color_model: null
   enable_shadows: true
   enable_antialiasing: true
   visualization_role: record
 observed_sensors: []
 histories:
-  feet: {sensor: touch, asset: robot, links: .*_foot, against: static, force_threshold: 0.0}
+  feet: {sensor: touch, asset: robot, links: .*_foot, geoms: null, without_geoms: null, against: static, force_threshold: 0.0}
   body:
     sensor: touch
     asset: robot
     links: [trunk, .*_thigh]
+    geoms: null
+    without_geoms: null
     against: static
     force_threshold: 0.0
 actions:
-  legs: {action_type: JointPositionAction, limit: 1.0, controls: .*, scale: 0.5}
+  legs: {action_type: JointPositionAction, limit: 1.0, asset: null, controls: .*, scale: 0.5}
 commands:
   velocity:
     command_type: VelocityCommand
@@ -84,6 +122,9 @@ commands:
     lateral: [-0.5, 0.5]
     yaw: [-1.0, 1.0]
     standing: 0.1
+    heading: null
+    heading_gain: 0.5
+    heading_share: 1.0
 observations:
   policy:
     terms:
@@ -190,16 +231,20 @@ observations:
 rewards:
   track_linear_velocity:
     func: embodichain.lab.gym.terms.rewards:track_linear_velocity
-    weight: 2.0
+    weight: 2.5
     params: {tolerance: 0.35}
+  track_closely:
+    func: embodichain.lab.gym.terms.rewards:track_linear_velocity
+    weight: 3.0
+    params: {tolerance: 0.16}
   track_yaw_rate:
     func: embodichain.lab.gym.terms.rewards:track_yaw_rate
-    weight: 0.75
-    params: {tolerance: 0.5}
+    weight: 1.5
+    params: {tolerance: 0.55}
   feet_air_time:
     func: embodichain.lab.gym.terms.feet:FeetAirTime
-    weight: 50.0
-    params: {target: 0.1, minimum: 0.1, maximum: 0.2}
+    weight: 80.0
+    params: {target: 0.08, minimum: 0.04, maximum: 0.2}
   feet_slip:
     func: embodichain.lab.gym.terms.feet:feet_slip
     weight: -0.1
@@ -242,7 +287,7 @@ rewards:
     params: {}
   termination:
     func: embodichain.lab.gym.terms.rewards:termination
-    weight: -200.0
+    weight: -400.0
     params: {}
 terminations:
   body_contact:
@@ -257,6 +302,7 @@ terminations:
     noise: 0.0
     scale: 1.0
     time_out: false
+metrics: {}
 events:
   start_pose:
     func: embodichain.lab.gym.terms.events:randomize_root
@@ -272,20 +318,38 @@ events:
     params: {speed: 0.5}
 curriculum: {}
 train:
+  algorithm: ppo
   seed: 0
-  num_envs: 256
+  num_envs: 160
   max_steps: 5000000
-  steps_per_iteration: 24
+  goal:
+    ranges:
+      velocity_error: [0.0, 0.185]
+      yaw_rate_error: [0.0, 0.3]
+      fall_rate: [0.0, 0.0]
+      air_time: [0.155, 0.48]
+    first_steps: 270000
+    last_steps: 5000000
+    episodes: 128
+    episode_steps: 600
+  steps_per_iteration: 16
   checkpoint_seconds: 60.0
+  init_from: null
   frames: 1
-  initial_std: 0.5
+  initial_std: 0.55
+  mirror: true
+  averaging: 0.03
+  bfloat16: false
+  wandb_project: null
   actor:
     inputs: null
-    hidden_dims: [128, 128]
-    activation: relu
+    hidden_dims: [192, 128]
+    activation: elu
     convolutions:
     - [16, 8, 4]
     - [32, 4, 2]
+    memory: null
+    memory_size: 64
   critic:
     inputs: null
     hidden_dims: [128, 128]
@@ -293,5 +357,13 @@ train:
     convolutions:
     - [16, 8, 4]
     - [32, 4, 2]
-  ppo: {num_learning_epochs: 5, num_mini_batches: 4, learning_rate: 0.001, schedule: adaptive, desired_kl: 0.01, clip_param: 0.2,
-    gamma: 0.99, lam: 0.95, entropy_coef: 0.005, value_loss_coef: 1.0, max_grad_norm: 1.0}
+    memory: null
+    memory_size: 64
+  ppo: {num_learning_epochs: 2, num_mini_batches: 4, learning_rate: 0.003, schedule: fixed, desired_kl: 0.01, clip_param: 0.4,
+    gamma: 0.97, lam: 0.8, entropy_coef: 0.0, value_loss_coef: 1.0, use_clipped_value_loss: false, max_grad_norm: 1.0, critic_learning_rate: 0.002,
+    bounds_loss_coef: 0.05, decay_from: 300000}
+  sac: {num_updates: 32, batch_size: 512, replay_buffer_capacity: 1000000, num_warmup_transitions: 5000, num_return_steps: 3,
+    gamma: 0.97, tau: 0.02, actor_update_interval: 2, actor_learning_rate: 0.001, critic_learning_rate: 0.001, alpha_learning_rate: 0.001,
+    init_alpha: 0.01, target_entropy_std: 0.15, critic_loss_type: categorical}
+  distillation: {teacher: null, noise: 0.1, num_learning_epochs: 2, gradient_length: null, learning_rate: 0.002, max_grad_norm: 1.0,
+    loss_type: mse}

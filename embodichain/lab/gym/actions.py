@@ -31,6 +31,8 @@ class Action:
     """Called with each substep's index, for actuator models. It makes the step slower, as substeps run one by one."""
     limits: list[float] | None = None
     """For each column, the `limit` where its config has none. None is 1."""
+    mapping: dict[str, Any] = {}
+    """For an exported bundle: how the columns become controls, as plain data."""
     sets_controls_only = False
     """Whether `apply` changes nothing in the world but controls. A delay then costs almost nothing."""
 
@@ -135,4 +137,6 @@ def _scaled(robot: Articulation, ids: list[int], scale: float | dict[str, float]
         raise ValueError(f"scale has no value for the controls {unscaled}")
     action = Action(len(ids), robot.control_map(ids, offset, offset.new_tensor([scales[name] for name in names])))
     action.sets_controls_only = True
+    action.mapping = {"asset": robot.uid, "controls": names, "offset": offset.tolist()}
+    action.mapping["scale"] = [scales[name] for name in names]
     return action

@@ -40,6 +40,9 @@ class Command:
     def reset(self, env_ids: Tensor) -> None:
         """Forget the last episode of some envs. `sample` follows."""
 
+    def reseed(self, env_ids: Tensor) -> None:
+        """Forget what outlasts an episode in some envs, so that a new seed alone decides what follows."""
+
     def mirror(self, env_ids: Tensor) -> None:
         """Turn some envs' state into its left-right mirror image. Training does so to find a task's symmetry."""
 

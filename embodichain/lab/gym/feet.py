@@ -33,7 +33,7 @@ class Feet:
         self._env, model, bodies, offsets, drops = env, env.sim.physics_model, [], [], []
         mujoco.mj_resetDataKeyframe(model, data := mujoco.MjData(model), 0)
         mujoco.mj_kinematics(model, data)
-        points = []
+        points, self._geoms = [], []
         for foot, name in zip(_actors(env, history), foot_names(env, history), strict=True):
             asset = env.asset(foot.uid)
             bodies.append(body := asset.body_ids[foot.link_name or asset.root_name])
@@ -41,6 +41,7 @@ class Feet:
             geoms = np.array([model.geom(f"{foot.uid}/{foot.geom_name}").id]) if foot.geom_name else geoms
             if not len(geoms):
                 raise ValueError(f"the foot {name!r} has no collision geom")
+            self._geoms.append(geoms)
             lowest = np.array([_lowest(model, data, geom) for geom in geoms])
             points.append(data.geom_xpos[geoms[lowest < lowest.min() + _SOLE]].mean(0))
             offsets.append((points[-1] - data.xpos[body]) @ data.xmat[body].reshape(3, 3))
@@ -50,6 +51,11 @@ class Feet:
         self._bodies = as_index(bodies, env.device)
         self._offsets, self._drops = (upload(np.array(x), env.device, torch.float32) for x in (offsets, drops))
         self._terrain = env.terrain if env.cfg.terrain else None
+
+    def soles_in(self, model: mujoco.MjModel, data: mujoco.MjData) -> tuple[np.ndarray, np.ndarray]:
+        """In a plain state of `sim.physics_model`: each foot's lowest Z (K,), and the middle (K, 3) of its geoms."""
+        heights = [min(_lowest(model, data, geom) for geom in geoms) for geoms in self._geoms]
+        return np.array(heights), np.array([data.geom_xpos[geoms].mean(0) for geoms in self._geoms])
 
     def heights_and_velocities(self) -> tuple[Tensor, Tensor]:
         """The soles' heights (B, K) over the terrain under them, or over Z = 0, and arena velocities (B, K, 3)."""

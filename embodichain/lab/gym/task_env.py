@@ -43,7 +43,6 @@ from embodichain.utils.tensors import (
     all_ids,
     as_index,
     as_tensor,
-    checked_ids,
     checked_values,
     known_ids,
     listed_ids,
@@ -78,6 +77,7 @@ class TaskEnv(VectorEnv[Any, Any, Any]):
         terminated: (B,), this step's flags, which are set before the rewards are computed.
         truncated: (B,), likewise.
         step_count: The steps taken so far, which no reset clears. A curriculum can go by it.
+        is_trial: Whether a policy is being scored or shown, and not trained. A command may then start otherwise.
         observation_layout: For each group, each term's columns as a slice. With a history they are the latest step's.
     """
 
@@ -96,7 +96,7 @@ class TaskEnv(VectorEnv[Any, Any, Any]):
         self.sim = SimulationManager(cfg.sim)
         self.num_envs, self.device = self.sim.num_envs, self.sim.device
         self._kernel_threads = KernelThreads(self.sim.world.threads)
-        self._has_started, self.step_count = False, 0
+        self._has_started, self.step_count, self.is_trial = False, 0, False
         self.revision = 0
         """Counts the steps, resets and restores that were begun."""
         try:
@@ -189,7 +189,8 @@ class TaskEnv(VectorEnv[Any, Any, Any]):
             self.revision += 1
             self.rng.seed(list(seeded.values()), list(seeded))
             self.sim.seed(list(seeded.values()), list(seeded))
-            self.event_manager.reseed(checked_ids(list(seeded), self.num_envs, self.device))
+            for manager in (self.event_manager, self.command_manager):
+                manager.reseed(listed_ids(list(seeded), self.num_envs, self.device))
             self._reset_envs(env_ids)
             self._has_started = True
             return self.observation_manager.observe_only(env_ids), {}

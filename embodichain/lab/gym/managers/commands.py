@@ -1,6 +1,6 @@
 """Keeping `env.commands` up to date."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 
@@ -15,10 +15,16 @@ if TYPE_CHECKING:
 
 
 class CommandManager:
-    """`terms` has each `Command` by its name, for a term that needs more of one than its value."""
+    """Keeps `env.commands`.
+
+    Attributes:
+        terms: Each `Command` by its name, for a term that needs more of one than its value.
+        held: For a command's name, an env and the value (D,) that it keeps there, as when a person steers.
+    """
 
     def __init__(self, env: "TaskEnv") -> None:
         self._env = env
+        self.held: dict[str, tuple[int, Tensor]] = {}
         self.terms: NamedTable[Command] = NamedTable("command", {})
         for name, cfg in env.cfg.commands.items():
             with config_path("commands", name):
@@ -31,11 +37,18 @@ class CommandManager:
         for name, command in self.terms.items():
             command.cfg = self._env.cfg.commands[name]
             command.update(self._env.commands[name])
+        self._hold()
 
     def resample(self, name: str, env_ids: Tensor) -> None:
         """Draw one command anew in some envs."""
         value = self._env.commands[name]
         value.index_copy_(0, env_ids, self.terms[name].sample(env_ids).to(value.dtype))
+        self._hold()
+
+    def reseed(self, env_ids: Any) -> None:
+        """Tell the commands which envs have new seeds."""
+        for command in self.terms.values():
+            command.reseed(env_ids)
 
     def reset(self, env_ids: Tensor) -> None:
         """Start every command anew in some envs."""
@@ -51,3 +64,7 @@ class CommandManager:
             raise cannot_change(change)
         if type(command) is not Command and change[2] not in ("every", *command.live_fields):
             raise cannot_change(change, f"it is not among the live_fields of {type(command).__name__}")
+
+    def _hold(self) -> None:
+        for name, (env, value) in self.held.items():
+            self._env.commands[name][env] = value

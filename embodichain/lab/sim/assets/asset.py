@@ -90,6 +90,11 @@ class Asset(BatchEntity):
         return self._default_pose.clone()
 
     @property
+    def has_free_root(self) -> bool:
+        """Whether physics moves the root freely."""
+        return self._root in self.world.scene.free_joints
+
+    @property
     def live(self) -> LiveState:
         """The present state without copies, for terms that run on every step."""
         if self.world.revision != self._live.stale.revision:

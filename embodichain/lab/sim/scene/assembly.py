@@ -180,6 +180,7 @@ class Scene:
             if part.solids:
                 surfaces.set_springs(child := part.solids.copy(), part, self.cfg, self.dt)
                 adopt_settings(child, spec)
+                child.default.name = "solids"  # As MJCF, the scene may not have two classes of one name.
                 spec.attach(child, prefix=f"{part.uid}/", frame=spec.worldbody.add_frame())
         if height is not None:
             floors.share_out_contacts(spec, self.parts)
