@@ -68,7 +68,7 @@ class Driver:
 
     def step(self) -> dict[str, Any]:
         """Returns the step's info."""
-        frames = self._clip and self._clip.frame.clone()
+        frames = self._clip.frame.clone() if self._clip else None
         self._obs, *_, info = self.envs.step(self.act(self._obs, self._is_new))
         if self._clip and frames is not None:
             running = (~self._ended).nonzero()[:, 0]

@@ -25,6 +25,9 @@ class Ppo(PPO):
     `critic_learning_rate` does not follow the adaptive schedule, as the actor's does.
     """
 
+    learning_rate: float
+    desired_kl: float
+
     def __init__(
         self,
         *args: Any,

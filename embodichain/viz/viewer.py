@@ -92,6 +92,7 @@ class Viewer:
                 self._status.value, self._in_scene = str(self._steps), in_scene
             in_panels = *state, *(panel.range for panel in self._panels)
             if in_panels != self._in_panels and time.monotonic() - self._panels_shown_at >= _SECONDS_PER_PANEL_REFRESH:
+                panel: Any
                 for panel in (*self._plots.values(), *self._panels):
                     panel.show(picked)
                 self._panels_shown_at, self._in_panels = time.monotonic(), in_panels

@@ -30,7 +30,7 @@ class SceneView:
         self._motion, self._ghosts = motion, {}
         for link, body in enumerate(motion.env.robot.body_ids.values() if motion else ()):
             if pieces := [self._source.mesh(x, Look()) for x in self._source.pieces if x.body == body]:
-                shape = trimesh.util.concatenate([trimesh.Trimesh(x.vertices, x.faces) for x in pieces])
+                shape: Any = trimesh.util.concatenate([trimesh.Trimesh(x.vertices, x.faces) for x in pieces])
                 self._ghosts[link] = scene.add_mesh_simple(
                     f"/arena/ghost_{link}", shape.vertices, shape.faces, color=TINT, opacity=OPACITY, cast_shadow=False
                 )
@@ -89,7 +89,7 @@ class SceneView:
                 turn = trimesh.geometry.align_vectors((0, 0, 1), pair[1])
                 arrow.position, arrow.wxyz = pair[0], trimesh.transformations.quaternion_from_matrix(turn)
                 length = max(np.linalg.norm(pair[1]) * self._metres_per_newton, _ARROW["head_length"])
-                arrow.points = np.float32([[(0, 0, 0), (0, 0, length)]])
+                arrow.points = np.array([[(0, 0, 0), (0, 0, length)]], np.float32)
 
     def _forces(self, sensor: ContactSensor, env: int) -> np.ndarray:
         """(N, 2, 3): the place and the force of each contact that presses on what the sensor watches."""

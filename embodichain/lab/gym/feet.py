@@ -71,7 +71,7 @@ def _actors(env: "TaskEnv", history: str) -> list[Any]:
     return [env.sim.get_sensor(env.cfg.histories[history].sensor).get_actor_info(actor) for actor in ids]
 
 
-def _lowest(model: mujoco.MjModel, data: mujoco.MjData, geom: int) -> float:
+def _lowest(model: mujoco.MjModel, data: mujoco.MjData, geom: Any) -> float:
     """The Z of a geom's lowest point."""
     up, kind, (centre, half) = (
         data.geom_xmat[geom, 6:],

@@ -184,7 +184,8 @@ class SteppingStonesCfg(TileCfg):
 
     def blocks(self, half: float, difficulty: float, rng: np.random.Generator) -> Iterator[Block]:
         yield square(half - _RIM, -self.depth)
-        yield from _grid(half - _RIM, *(graded(x, difficulty) for x in (self.edge, self.gap, self.height)), rng)
+        edge, gap, height = (graded(x, difficulty) for x in (self.edge, self.gap, self.height))
+        yield from _grid(half - _RIM, edge, gap, height, rng)
         yield square(self.platform / 2, 0)
 
 

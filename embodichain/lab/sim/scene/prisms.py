@@ -85,7 +85,7 @@ def mesh_prisms(vertices: np.ndarray, faces: np.ndarray, ground: float) -> list[
     labels = trimesh.graph.connected_component_labels(whole.edges, len(whole.vertices))[whole.faces[:, 0]]
     prisms = []
     for own in trimesh.grouping.group(labels):
-        surface = whole.submesh([own], append=True, repair=False)
+        surface: Any = whole.submesh([own], append=True, repair=False)
         trimesh.repair.fix_winding(surface)
         seen_from_above = surface.area_faces @ surface.face_normals[:, 2]
         if (seen_from_above if abs(seen_from_above) > _THIN * surface.area else surface.volume) < 0:

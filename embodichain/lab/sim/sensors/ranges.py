@@ -226,7 +226,7 @@ class HeightScan(RangeSensor):
         terrains = [asset for asset in self.sim.assets.values() if isinstance(asset, Terrain)]
         terrains = [x for x in terrains if not (self.cfg.ignore_parent and x.uid == self.cfg.offset.parent)]
         is_upright = not any(self.cfg.offset.quat[:2])
-        arguments = {"origins": upload(self.cfg.rays()[0], self.device, torch.float32), **self._out}
+        arguments: dict[str, Any] = {"origins": upload(self.cfg.rays()[0], self.device, torch.float32), **self._out}
         scene = self.world.scene
         arguments |= {"ground": ground_height(scene.parts) if scene.cfg.ground else NOTHING}
         arguments |= {"refused": self.sim.renderer.refused}
