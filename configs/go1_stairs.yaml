@@ -70,6 +70,6 @@ max_episode_steps: 500
 train:
   num_envs: 160
   steps_per_iteration: 20
-  max_steps: 3_000_000
+  max_steps: 5_000_000
   initial_std: 0.45
   ppo: {gamma: 0.975, lam: 0.9, entropy_coef: 0.003, decay_from: 700_000}

@@ -20,7 +20,7 @@ observations:
     terms: {height_scan: null}
 
 train:
-  max_steps: 500_000
+  max_steps: 700_000
   mirror: false
   bfloat16: false
   frames: 2

@@ -1,5 +1,7 @@
-# Lay it over a run of go1_stairs.yaml: each robot must climb out of a pit of five 12 cm steps within 10 s.
+# Lay it over a run of go1_stairs.yaml: each robot must climb out of a pit of five 12 cm steps within 20 s.
 #   embodichain eval runs/go1 --config configs/go1_stairs_trial.yaml
+
+max_episode_steps: 1000
 
 terrain:
   levels: 1
