@@ -38,6 +38,7 @@ observations:
 rewards:
   anchor_position: {weight: 0.5, params: {tolerance: 0.3}}
   anchor_orientation: {weight: 1.0, params: {tolerance: 0.3}}
+  anchor_velocity: {weight: 0.5, params: {tolerance: 0.35}}
   link_positions: {weight: 1.5, params: {tolerance: 0.06}}
   link_orientations: {weight: 0.5, params: {tolerance: 0.3}}
   link_velocities: {weight: 1.0, params: {tolerance: 0.6}}

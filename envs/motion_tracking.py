@@ -42,6 +42,11 @@ def anchor_orientation(env: TaskEnv, tolerance: float) -> Tensor:
     return closeness(motion(env).errors.anchor_turn[:, None], tolerance)
 
 
+def anchor_velocity(env: TaskEnv, tolerance: float) -> Tensor:
+    """The first reward to drop when a biped begins to fall."""
+    return closeness(motion(env).errors.anchor_velocity[:, None], tolerance)
+
+
 def link_positions(env: TaskEnv, tolerance: float) -> Tensor:
     return closeness(motion(env).errors.link_positions, tolerance)
 
@@ -131,7 +136,8 @@ def motion_tracking() -> TaskCfg:
         "errors": TermCfg(tracking_errors),
         "foot_contact": TermCfg(terms.in_contact),
     }
-    tracking = anchor_position, anchor_orientation, link_positions, link_orientations, link_velocities, link_spins
+    of_anchor = anchor_position, anchor_orientation, anchor_velocity
+    of_links = link_positions, link_orientations, link_velocities, link_spins
     others = foot_contacts, terms.feet_slip, terms.action_rate, terms.joint_limits, terms.termination
     task = TaskCfg(
         robot=RobotCfg(uid="robot"),
@@ -140,7 +146,7 @@ def motion_tracking() -> TaskCfg:
         actions={"joints": MotionOffsetActionCfg()},
         commands={"motion": MotionCommandCfg()},
         observations={"policy": ObservationGroupCfg(onboard), "critic": ObservationGroupCfg(onboard | privileged)},
-        rewards={func.__name__: RewardCfg(func) for func in (*tracking, *others)},
+        rewards={func.__name__: RewardCfg(func) for func in (*of_anchor, *of_links, *others)},
         terminations={"lost_track": TermCfg(lost_track), "clip_ended": TermCfg(clip_ended, time_out=True)},
         metrics={
             "success": TermCfg(finished),

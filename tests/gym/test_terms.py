@@ -29,6 +29,7 @@ MORE = {
         "joint_limits": {"params": {"share": 0.3}},
         "feet_air_time": {"params": {"target": 0.1, "minimum": 0.1, "maximum": 0.2}},
         "track_linear_velocity": {"params": {"tolerance": 0.35}},
+        "track_closely": {"params": {"tolerance": 0.2}},
         "track_yaw_rate": {"params": {"tolerance": 0.5}},
     },
     "histories": {"front": {"sensor": "touch", "asset": "robot", "links": "front.*_foot"}},
@@ -70,6 +71,7 @@ def formulas(envs, env, has_landed):
     }
     rewards = {
         "track_linear_velocity": np.exp(-np.sum((speed - command)[:2] ** 2) / 0.35**2),
+        "track_closely": np.exp(-np.sum((speed - command)[:2] ** 2) / 0.2**2),
         "track_yaw_rate": np.exp(-((spin[2] - command[2]) ** 2) / 0.5**2),
         "feet_air_time": moves * sum(min(t, 0.2) - 0.1 for t in flights),
         "feet_slip": np.sum(feet["slip_speed"] ** 2),

@@ -78,7 +78,7 @@ def test_o9_the_curriculums_levels_and_its_terms_state_go_on(tmp_path, monkeypat
     }
     (config := tmp_path / "task.yaml").write_text(yaml.safe_dump(task))
     train(tmp_path / "run", config, "--num-envs=4", "--max-steps=1")
-    train(tmp_path / "run", "--resume", f"--num-envs={num_envs}", "--max-steps=65")
+    train(tmp_path / "run", "--resume", f"--num-envs={num_envs}", "--max-steps=129")
     assert seen == [([5] * 4, -2), ([5] * num_envs, -2)]
     with Policy(tmp_path / "run") as policy:
         assert policy.env.cfg.rewards["tilt"].weight == -2

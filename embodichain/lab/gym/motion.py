@@ -92,6 +92,8 @@ class Errors(NamedTuple):
     anchor_position: Tensor
     anchor_turn: Tensor
     """Both (B, 3), in arena axes; the second is a rotation vector."""
+    anchor_velocity: Tensor
+    """(B, 3), linear."""
     link_positions: Tensor
     """(B, L, 3)."""
     link_angles: Tensor
@@ -198,9 +200,9 @@ class MotionCommand(Command):
         places[..., :2] += anchor[:, None, :2]
         quats = quat_multiply(quat_of_yaw(yaw)[:, None], goal[:, 1:, 3:7])
         angles = 2 * (quats * poses[:, 1:, 3:]).sum(2).abs().clamp(max=1).acos()
-        twists = (goal[:, 1:, 7:].reshape(len(yaw), -1, 3) @ about_z).view(len(yaw), -1, 6)
+        twists = (goal[:, :, 7:].reshape(len(yaw), -1, 3) @ about_z).view(len(yaw), -1, 6) - velocities
         shift = (goal_anchor - anchor)[:, :3]
-        return Errors(shift, turn, places - poses[:, 1:, :3], angles, twists - velocities[:, 1:])
+        return Errors(shift, turn, twists[:, 0, :3], places - poses[:, 1:, :3], angles, twists[:, 1:])
 
     def _frames_of(self, path: Path) -> Frames:
         env, cfg, robot, dt = self.env, self.cfg, self.env.robot, self.env.control_dt

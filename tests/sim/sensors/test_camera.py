@@ -135,7 +135,7 @@ def test_a_fixed_mark_stays_put_for_a_camera_on_a_turning_arm(void, mjcf, parent
     assert camera.is_attached and seen.flatten(1).any(1).all()
     close((data["position"][seen].cpu() - torch.tensor([0.5, 0, 0])).norm(dim=1), 0.1, 1e-4)
     points = unprojected(data["depth"], camera.get_intrinsics(), camera.get_arena_pose(to_matrix=True))
-    close(points[seen], data["position"][seen], 1e-4)
+    close(points[seen.cpu()], data["position"][seen], 1e-4)
 
 
 @pytest.mark.backends("warp")

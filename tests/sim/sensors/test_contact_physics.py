@@ -95,7 +95,7 @@ def test_a_stack_tells_its_counterparts_apart(make_sim):
 @pytest.mark.backends("warp", "mjx")
 @pytest.mark.parametrize("motion", ["trot", "flail"])
 def test_the_ground_force_on_a_moving_robot_is_its_weight_and_its_gain_of_momentum(make_sim, backend, motion):
-    sim, steps = make_sim(3), 500 if backend == "mujoco" else 25
+    sim, steps = make_sim(3), 500 if backend == "mujoco" else 60
     dog = add_dog(sim)
     touch = add_touch(sim, robot="dog")
     history = track(touch, "dog", counterpart_ids=touch.get_actor_ids("default_plane"))
