@@ -28,11 +28,12 @@ commands:
 
 rewards:
   anchor_orientation: {weight: 1.5}
-  anchor_velocity: {weight: 1.5}
+  foot_contacts: {weight: 1.5}
+  balance: {weight: 4.0}
   link_positions: {params: {tolerance: 0.15}}
   link_velocities: {weight: 1.5, params: {tolerance: 0.7}}
-  action_rate: {weight: -0.03}
-  termination: {weight: -200.0}
+  action_rate: {weight: -0.06}
+  termination: {weight: -100.0}
 
 terminations:
   lost_track: {params: {height: 0.25, angle: 0.8, distance: 0.4}}
@@ -42,7 +43,6 @@ events:
 
 train:
   num_envs: 192
-  steps_per_iteration: 24
   goal:
     ranges: {success_rate: [0.95, 1], metrics.link_error: [0, 0.07]}
     first_steps: 2_000_000
@@ -51,4 +51,4 @@ train:
   bfloat16: true
   actor: {hidden_dims: [256, 128]}
   critic: {hidden_dims: [256, 128]}
-  ppo: {num_learning_epochs: 4, learning_rate: 0.001, decay_from: 2_000_000, entropy_coef: 0.005, gamma: 0.985}
+  ppo: {learning_rate: 0.001, decay_from: 1_200_000, entropy_coef: 0.002}

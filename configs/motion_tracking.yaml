@@ -30,6 +30,7 @@ observations:
   policy:
     terms:
       turn_to_reference: {noise: 0.05}
+      posture_errors: {noise: 0.01}
       angular_velocity: {noise: 0.2}
       gravity: {noise: 0.05}
       joint_positions: {noise: 0.01}
@@ -38,12 +39,13 @@ observations:
 rewards:
   anchor_position: {weight: 0.5, params: {tolerance: 0.3}}
   anchor_orientation: {weight: 1.0, params: {tolerance: 0.3}}
-  anchor_velocity: {weight: 0.5, params: {tolerance: 0.35}}
+  balance: {weight: 0.5, params: {tolerance: 0.12}}
   link_positions: {weight: 1.5, params: {tolerance: 0.06}}
   link_orientations: {weight: 0.5, params: {tolerance: 0.3}}
   link_velocities: {weight: 1.0, params: {tolerance: 0.6}}
   link_spins: {weight: 0.5, params: {tolerance: 3.0}}
   foot_contacts: {weight: 0.5}
+  correction: {weight: -0.05}
   feet_slip: {weight: -0.1}
   action_rate: {weight: -0.02}
   joint_limits: {weight: -1.0}
@@ -69,8 +71,9 @@ train:
     learning_rate: 0.0015
     critic_learning_rate: 0.002
     decay_from: 500_000
-    clip_param: 0.3
+    clip_param: 0.2
+    bounds_loss_coef: 0.1
     entropy_coef: 0
     gamma: 0.97
-    lam: 0.9
+    lam: 0.8
     use_clipped_value_loss: false

@@ -42,9 +42,9 @@ def anchor_orientation(env: TaskEnv, tolerance: float) -> Tensor:
     return closeness(motion(env).errors.anchor_turn[:, None], tolerance)
 
 
-def anchor_velocity(env: TaskEnv, tolerance: float) -> Tensor:
-    """The first reward to drop when a biped begins to fall."""
-    return closeness(motion(env).errors.anchor_velocity[:, None], tolerance)
+def balance(env: TaskEnv, tolerance: float) -> Tensor:
+    """The capture point lies as far from the feet as in the clip."""
+    return torch.exp(motion(env).errors.balance[:, :2].norm(dim=1) / -tolerance)
 
 
 def link_positions(env: TaskEnv, tolerance: float) -> Tensor:
@@ -93,11 +93,25 @@ def turn_to_reference(env: TaskEnv) -> Tensor:
     return rotate_inverse(quat, rotation_error(clip.frames.poses[clip.frame, clip.anchor, 3:], quat))
 
 
-def tracking_errors(env: TaskEnv) -> Tensor:
-    """The errors (B, 3 + 3 L) of the anchor's and the links' positions, in the root's axes."""
+def posture_errors(env: TaskEnv) -> Tensor:
+    """The errors (B, 3 + 3 L) of the balance and of the links' places from the anchor, in the root's axes.
+
+    A real robot can work them out from its IMU and its encoders.
+    """
     errors = motion(env).errors
-    shifts = torch.cat([errors.anchor_position[:, None], errors.link_positions], 1)
+    shifts = torch.cat([errors.balance[:, None], errors.link_positions], 1)
+    shifts[:, 1:, 2] -= errors.anchor_position[:, 2:]
     return rotate_inverse(env.robot.live.pose[:, None, 3:], shifts).flatten(1)
+
+
+def anchor_error(env: TaskEnv) -> Tensor:
+    """The way (B, 3) from the anchor to the clip's, in the root's axes."""
+    return rotate_inverse(env.robot.live.pose[:, 3:], motion(env).errors.anchor_position)
+
+
+def correction(env: TaskEnv) -> Tensor:
+    """Cost: the squared action, which is what the policy adds to the clip."""
+    return env.action.square().sum(1)
 
 
 class MeanError:
@@ -125,6 +139,7 @@ def motion_tracking() -> TaskCfg:
     onboard = {
         "command": TermCfg(terms.command, {"name": "motion"}),
         "turn_to_reference": TermCfg(turn_to_reference),
+        "posture_errors": TermCfg(posture_errors),
         "angular_velocity": TermCfg(terms.base_angular_velocity, scale=0.25),
         "gravity": TermCfg(terms.projected_gravity),
         "joint_positions": TermCfg(terms.joint_positions),
@@ -133,12 +148,12 @@ def motion_tracking() -> TaskCfg:
     }
     privileged = {
         "linear_velocity": TermCfg(terms.base_linear_velocity),
-        "errors": TermCfg(tracking_errors),
+        "anchor_error": TermCfg(anchor_error),
         "foot_contact": TermCfg(terms.in_contact),
     }
-    of_anchor = anchor_position, anchor_orientation, anchor_velocity
+    of_anchor = anchor_position, anchor_orientation, balance
     of_links = link_positions, link_orientations, link_velocities, link_spins
-    others = foot_contacts, terms.feet_slip, terms.action_rate, terms.joint_limits, terms.termination
+    others = foot_contacts, correction, terms.feet_slip, terms.action_rate, terms.joint_limits, terms.termination
     task = TaskCfg(
         robot=RobotCfg(uid="robot"),
         sensor=[ContactSensorCfg(uid="touch", articulation_cfg_list=[ArticulationContactFilterCfg("robot")])],

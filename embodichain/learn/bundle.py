@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 import yaml
 from PIL import Image
 
@@ -23,7 +24,7 @@ from embodichain.lab.sim.sensors.mount import resolve_parent_nodes
 from embodichain.learn.inputs import value_at
 from embodichain.learn.policy import Policy
 from embodichain.utils.files import write_whole
-from embodichain.utils.rotations import quat_to_matrix
+from embodichain.utils.rotations import quat_to_matrix, rotate_inverse, yaw_frame
 
 _HEADER = "# Written by embodichain export.\n"
 _FOLDER = "deploy"
@@ -110,7 +111,8 @@ def _command(env: TaskEnv, name: str, index: int) -> dict[str, Any]:
     settings, command = env.cfg.commands[name].to_dict(), env.command_manager.terms[name]
     own = {"type": settings.pop("command_type"), "size": env.commands[name][0].numel()}
     if isinstance(command, MotionCommand):
-        return own | {"file": f"{_FOLDER}/clip_{index}.npz", "anchor": command.anchor_name}
+        links = {"anchor": command.anchor_name, "links": env.robot.link_names, "tracked": command.links}
+        return own | {"file": f"{_FOLDER}/clip_{index}.npz", "fall_time": command.fall_time} | links
     return own | settings
 
 
@@ -179,8 +181,15 @@ def _first_clip(command: MotionCommand) -> dict[str, Any]:
     env.sim.reset()
     command.place_robot(first, first, noise=0.0)
     start = {f"start_{name}": env.sim.world.backend.state(name)[0].numpy(force=True) for name in ("qpos", "qvel")}
-    quats = frames.poses[rows, command.anchor, 3:].roll(1, 1).double().numpy(force=True)
-    return start | {"commands": frames.commands[rows].numpy(force=True), "anchor_wxyz": quats}
+    anchor = frames.poses[rows, command.anchor]
+    postures = torch.cat([frames.balance[rows, None], frames.poses[rows, command.links, :3] - anchor[:, None, :3]], 1)
+    tables = {
+        "commands": frames.commands[rows],
+        "anchor_wxyz": anchor[:, 3:].roll(1, 1).double(),
+        "balance_weights": frames.balance_weights[rows],
+        "postures": rotate_inverse(yaw_frame(anchor)[:, None, 3:], postures),
+    }
+    return start | {name: table.numpy(force=True) for name, table in tables.items()}
 
 
 def _write_mjcf(scene: Scene, folder: Path) -> None:

@@ -21,6 +21,12 @@ import yaml
 SEEN_GROUPS = np.array([1, 1, 1, 0, 0, 0], np.uint8)
 
 
+def heading_axes(link: Any) -> np.ndarray:
+    """A link's axes as columns, without its roll and pitch."""
+    yaw = np.arctan2(link.xmat[3], link.xmat[0])
+    return np.array([(np.cos(yaw), -np.sin(yaw), 0), (np.sin(yaw), np.cos(yaw), 0), (0, 0, 1)])
+
+
 class Runner:
     """`terms` has a method for each observation term, by its function's name. Add your own before the first step.
 
@@ -42,8 +48,8 @@ class Runner:
             x: dict(np.load(path.parent / own["file"])) for x, own in cfg["commands"].items() if "file" in own
         }
         self.terms: dict[str, Any] = {
-            "base_angular_velocity": lambda: self.velocity()[:3],
-            "base_linear_velocity": lambda: self.velocity()[3:],
+            "base_angular_velocity": lambda: self.velocity(self.root)[:3],
+            "base_linear_velocity": lambda: self.velocity(self.root)[3:],
             "base_height": lambda: self.root.xpos[2:],
             "projected_gravity": lambda: -self.root.xmat[6:],
             "joint_positions": lambda joints: (
@@ -54,6 +60,7 @@ class Runner:
             "command": lambda name: self.commands[name],
             "height_scan": self.height_scan,
             "turn_to_reference": self.turn_to_reference,
+            "posture_errors": self.posture_errors,
             "depth": self.depth,
         }
         self.reset()
@@ -143,9 +150,9 @@ class Runner:
         rows = self.clips[name][table]
         return rows[min(self.steps + 1, len(rows) - 1)]
 
-    def velocity(self) -> np.ndarray:
-        """The root's angular and then linear velocity, in its own axes."""
-        mujoco.mj_objectVelocity(self.model, self.data, mujoco.mjtObj.mjOBJ_XBODY, self.root.id, own := np.zeros(6), 1)
+    def velocity(self, link: Any) -> np.ndarray:
+        """A link's angular and then linear velocity, in its own axes."""
+        mujoco.mj_objectVelocity(self.model, self.data, mujoco.mjtObj.mjOBJ_XBODY, link.id, own := np.zeros(6), 1)
         return own
 
     def turn_to_reference(self, command: str = "motion") -> np.ndarray:
@@ -153,13 +160,19 @@ class Runner:
         mujoco.mju_subQuat(turn := np.zeros(3), self.clip_row(command, "anchor_wxyz"), anchor.xquat)
         return turn
 
+    def posture_errors(self, command: str = "motion") -> np.ndarray:
+        """Forward kinematics gives them: neither the root's place nor its linear velocity changes the result."""
+        own = self.cfg["commands"][command]
+        anchor, *links = (self.data.body(self.named(x)) for x in (own["anchor"], *own["links"]))
+        ahead = [x.xpos + own["fall_time"] * x.xmat.reshape(3, 3) @ self.velocity(x)[3:] for x in links]
+        places = [links[index].xpos - anchor.xpos for index in own["tracked"]]
+        wanted = self.clip_row(command, "postures") @ heading_axes(anchor).T
+        return (wanted - [self.clip_row(command, "balance_weights") @ ahead, *places]) @ self.root.xmat.reshape(3, 3)
+
     def mount(self, sensor: dict[str, Any], is_level: bool = False) -> tuple[np.ndarray, np.ndarray]:
         """A sensor's place, and its axes as columns."""
         parent = getattr(self.data, sensor["parent_type"])(sensor["parent"])
-        axes = parent.xmat.reshape(3, 3)
-        if is_level:
-            yaw = np.arctan2(axes[1, 0], axes[0, 0])
-            axes = np.array([(np.cos(yaw), -np.sin(yaw), 0), (np.sin(yaw), np.cos(yaw), 0), (0, 0, 1)])
+        axes = heading_axes(parent) if is_level else parent.xmat.reshape(3, 3)
         return parent.xpos + axes @ sensor["position"], axes @ sensor["axes"]
 
     def height_scan(self, sensor: str, offset: float, limit: float) -> np.ndarray:

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 from embodichain.configs import FOLDER
-from embodichain.envs.motion_tracking import motion
+from embodichain.envs.motion_tracking import motion, posture_errors
 from public_files import MENAGERIE_HUMANOIDS
 from scenes import QUADRUPED, close
 from scipy.spatial.transform import Rotation
@@ -40,6 +40,20 @@ def save(path, rows, header=()):
 
 def make(num_envs=1, **command):
     return gym.make_vec(TASK, num_envs=num_envs, config={"commands": {"motion": command}, "events": {"push": None}})
+
+
+def test_the_posture_errors_are_what_an_imu_and_encoders_can_tell(tmp_path):
+    still = np.tile(np.r_[0, 0, 0.5, 0, 0, 0, 1, [0, 0.8, -1.6] * 4], (31, 1))
+    envs = make(3, fpath=save(tmp_path / "clip.csv", still), csv_fps=30, **EXACT)
+    envs.reset(seed=0)
+    envs.robot.set_local_pose(torch.tensor([[1, 2, 3, 0, 0, 0.6, 0.8]]), [1])
+    envs.robot.set_velocity([[1, 2, 3], [0, 0, 0]], [[0, 0, 0], [0, 1, 0]], [1, 2])
+    errors, data = posture_errors(envs), mujoco.MjData(MODEL)
+    close(errors[:2], 0, 1e-5)
+    data.qpos[7:] = still[0, 7:]
+    mujoco.mj_forward(MODEL, data)
+    height = data.subtree_com[1, 2] - data.body("front_left_foot").xpos[2]
+    close(errors[2, 0], -height * motion(envs).fall_time, 3e-3)  # It tips forward over its feet at 1 rad/s.
 
 
 def test_a_clip_is_resampled_and_its_links_are_where_mujoco_puts_them(tmp_path):

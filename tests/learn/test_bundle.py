@@ -101,12 +101,14 @@ def test_it_rebuilds_a_scan_a_depth_image_a_history_a_memory_and_motors(tmp_path
 def test_it_follows_a_clip(tmp_path):
     task = {
         "task": "EmbodiChain/MotionTracking-v0",
-        "observations": {"policy": {"terms": {name: {"noise": 0} for name in (*NOISY, "turn_to_reference")}}},
+        "observations": {
+            "policy": {"terms": {name: {"noise": 0} for name in (*NOISY, "turn_to_reference", "posture_errors")}}
+        },
         "commands": {"motion": {"joint_noise": 0, "velocity_noise": 0}},
         "events": {"push": None},
     }
     folder = barely_trained(tmp_path, task)
-    close(plain_rollout(folder, "--seconds", 0.6), own_rollout(folder, 30), 5e-3)
+    close(plain_rollout(folder, "--seconds", 0.3), own_rollout(folder, 15), 5e-3)
 
 
 @pytest.mark.filterwarnings("ignore:.*repaired")

@@ -27,6 +27,7 @@ class Feet:
 
     Attributes:
         start_places: (K, 3), in the root's frame.
+        body_ids: Each foot's link, in the model.
     """
 
     def __init__(self, env: "TaskEnv", history: str) -> None:
@@ -48,7 +49,7 @@ class Feet:
             drops.append(points[-1][2] - lowest.min())
         root = data.body(model.body_rootid[bodies[0]])
         self.start_places = (np.array(points) - root.xpos) @ root.xmat.reshape(3, 3)
-        self._bodies = as_index(bodies, env.device)
+        self.body_ids, self._bodies = bodies, as_index(bodies, env.device)
         self._offsets, self._drops = (upload(np.array(x), env.device, torch.float32) for x in (offsets, drops))
         self._terrain = env.terrain if env.cfg.terrain else None
 

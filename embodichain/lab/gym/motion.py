@@ -81,6 +81,10 @@ class Frames(NamedTuple):
     """The height (F, K) of each foot's lowest point."""
     contacts: Tensor
     """(F, K) bool."""
+    balance_weights: Tensor
+    """(F, links): each link's share of the mass, less its share of the support."""
+    balance: Tensor
+    """(F, 3): from the feet that are down to the capture point, where the centre of mass will be in `fall_time`."""
     commands: Tensor
     steps_left: Tensor
     """(F,), to the end of each frame's own clip."""
@@ -92,8 +96,8 @@ class Errors(NamedTuple):
     anchor_position: Tensor
     anchor_turn: Tensor
     """Both (B, 3), in arena axes; the second is a rotation vector."""
-    anchor_velocity: Tensor
-    """(B, 3), linear."""
+    balance: Tensor
+    """(B, 3), of `Frames.balance`. It is the first to grow when a biped begins to fall."""
     link_positions: Tensor
     """(B, L, 3)."""
     link_angles: Tensor
@@ -106,6 +110,8 @@ class MotionCommand(Command):
     """`frame` (B,) is the row of `frames` that the robot should have reached at the end of the coming step.
 
     Attributes:
+        fall_time: The time constant of a pendulum that is as long as the robot's root is high.
+        links: The tracked ones, as indices into the robot's `link_names`.
         failures: (B, bins), a fading count for each env, so that its rollout depends on no other env.
     """
 
@@ -119,8 +125,10 @@ class MotionCommand(Command):
         self.anchor_name = cfg.anchor or robot.root_name
         self.anchor = lookup("anchor", self.anchor_name, {name: i for i, name in enumerate(robot.link_names)})
         self._root = robot.link_names.index(robot.root_name)
-        links = [i for i in robot.find_links(cfg.links) if robot.link_names[i] in robot.own_link_names]
+        self.links = links = [i for i in robot.find_links(cfg.links) if robot.link_names[i] in robot.own_link_names]
         self._bodies = as_index([robot.body_ids[robot.link_names[i]] for i in (self.anchor, *links)], env.device)
+        self._all_bodies = as_index(list(robot.body_ids.values()), env.device)
+        self.fall_time = math.sqrt(max(float(robot.live.pose[0, 2]), 0.1) / 9.81)
         clips = [self._frames_of(path) for path in clip_files(cfg.fpath)]
         self.frames = Frames(*(torch.cat(parts).to(env.device) for parts in zip(*clips, strict=True)))
         # In a tuple, as what a command holds in tensors is saved with every checkpoint.
@@ -188,6 +196,8 @@ class MotionCommand(Command):
         robot.set_qvel(clip.qvel[frames], env_ids=env_ids)
 
     def _compared(self, poses: Tensor, velocities: Tensor) -> Errors:
+        ahead = poses[..., :3].add(velocities[..., :3], alpha=self.fall_time)[:, self._all_bodies]
+        own_balance = self.frames.balance_weights[self.frame, None] @ ahead
         poses, velocities, goal = poses[:, self._bodies], velocities[:, self._bodies], self._tables[0][self.frame]
         anchor, goal_anchor = poses[:, 0], goal[:, 0, :7]
         turn = rotation_error(goal_anchor[:, 3:], anchor[:, 3:])
@@ -200,9 +210,10 @@ class MotionCommand(Command):
         places[..., :2] += anchor[:, None, :2]
         quats = quat_multiply(quat_of_yaw(yaw)[:, None], goal[:, 1:, 3:7])
         angles = 2 * (quats * poses[:, 1:, 3:]).sum(2).abs().clamp(max=1).acos()
-        twists = (goal[:, :, 7:].reshape(len(yaw), -1, 3) @ about_z).view(len(yaw), -1, 6) - velocities
+        twists = (goal[:, 1:, 7:].reshape(len(yaw), -1, 3) @ about_z).view(len(yaw), -1, 6)
+        balance = (self.frames.balance[self.frame, None] @ about_z - own_balance)[:, 0]
         shift = (goal_anchor - anchor)[:, :3]
-        return Errors(shift, turn, twists[:, 0, :3], places - poses[:, 1:, :3], angles, twists[:, 1:])
+        return Errors(shift, turn, balance, places - poses[:, 1:, :3], angles, twists - velocities[:, 1:])
 
     def _frames_of(self, path: Path) -> Frames:
         env, cfg, robot, dt = self.env, self.cfg, self.env.robot, self.env.control_dt
@@ -213,7 +224,8 @@ class MotionCommand(Command):
             raise ValueError(f"{path}: {error}") from None
         check_fits(len(clip.root) * len(robot.link_names) * 256, f"the clip {path}", env.device)
         clip.root[:, 2] += cfg.height_offset
-        poses, soles, foot_places = (torch.from_numpy(x).float() for x in self._kinematics(clip))
+        feet = Feet(env, cfg.history)
+        poses, soles, foot_places = (torch.from_numpy(x).float() for x in self._kinematics(clip, feet))
         self._report(path, source, soles)
         rows, qpos = torch.arange(len(poses), device="cpu"), torch.from_numpy(clip.qpos).float()
         before, after = (rows - 1).clamp(min=0), (rows + 1).clamp(max=len(rows) - 1)
@@ -228,11 +240,21 @@ class MotionCommand(Command):
         summary = torch.cat([own_velocity, anchor[:, 2:3], contacts], 1)
         previews = [summary[(rows + round(x / dt)).clamp(max=len(rows) - 1)] for x in _PREVIEW_SECONDS]
         commands = torch.cat([qpos - robot.default_qpos.cpu(), qvel, *previews], 1)
-        return Frames(qpos, qvel, poses, velocities, soles, contacts, commands, rows.flip(0))
+        weights = self._balance_weights(feet, contacts)
+        balance = (weights[:, None] @ (poses[..., :3] + self.fall_time * velocities[..., :3]))[:, 0]
+        return Frames(qpos, qvel, poses, velocities, soles, contacts, weights, balance, commands, rows.flip(0))
 
-    def _kinematics(self, clip: Clip) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _balance_weights(self, feet: Feet, contacts: Tensor) -> Tensor:
+        """They sum to 0, so what they weigh depends on neither the root's place nor its linear velocity."""
+        robot, bodies = self.env.robot, list(self.env.robot.body_ids.values())
+        masses = self.env.sim.physics_model.body_mass[bodies] * np.isin(robot.link_names, robot.own_link_names)
+        support = contacts.numpy() + 1e-3  # In flight, all feet count alike.
+        of_links = support / support.sum(1, keepdims=True) @ np.equal.outer(feet.body_ids, bodies)
+        return torch.from_numpy(masses / masses.sum() - of_links).float()
+
+    def _kinematics(self, clip: Clip, feet: Feet) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """In each frame, the poses of all links, the heights of the soles, and the places of the feet."""
-        robot, model, feet = self.env.robot, self.env.sim.physics_model, Feet(self.env, self.cfg.history)
+        robot, model = self.env.robot, self.env.sim.physics_model
         mujoco.mj_resetDataKeyframe(model, data := mujoco.MjData(model), 0)
         root = self.env.sim.world.scene.free_joints[robot.body_ids[robot.root_name]][0]
         columns = [*range(root, root + 7), *(model.joint(f"{robot.uid}/{x}").qposadr[0] for x in robot.joint_names)]
