@@ -51,4 +51,4 @@ train:
   bfloat16: true
   actor: {hidden_dims: [256, 128]}
   critic: {hidden_dims: [256, 128]}
-  ppo: {learning_rate: 0.001, decay_from: 1_200_000, entropy_coef: 0.002}
+  ppo: {learning_rate: 0.001, decay_from: 1_200_000}

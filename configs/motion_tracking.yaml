@@ -61,19 +61,19 @@ train:
   num_envs: 160
   steps_per_iteration: 16
   max_steps: null
-  goal: {ranges: {success_rate: [0.99, 1], metrics.link_error: [0, 0.025]}, first_steps: 300_000, last_steps: 3_000_000}
+  goal: {ranges: {success_rate: [0.99, 1], metrics.link_error: [0, 0.025]}, first_steps: 150_000, last_steps: 3_000_000}
   initial_std: 0.25
   averaging: 0.03
   actor: {hidden_dims: [192, 128], activation: elu}
   ppo:
     num_learning_epochs: 3
     schedule: fixed
-    learning_rate: 0.0015
+    learning_rate: 0.0007
     critic_learning_rate: 0.002
-    decay_from: 500_000
+    decay_from: 200_000
     clip_param: 0.2
     bounds_loss_coef: 0.1
-    entropy_coef: 0
+    entropy_coef: 0.004
     gamma: 0.97
     lam: 0.8
     use_clipped_value_loss: false

@@ -45,7 +45,7 @@ observations:
       joint_velocities: {noise: 1.5}
 
 rewards:
-  track_linear_velocity: {weight: 2.5, params: {tolerance: 0.35}}
+  track_linear_velocity: {weight: 3.5, params: {tolerance: 0.5}}
   track_closely: {weight: 3.0, params: {tolerance: 0.16}} # It goes on paying once the wide one no longer does.
   track_yaw_rate: {weight: 1.5, params: {tolerance: 0.55}}
   feet_air_time: {weight: 80.0, params: {target: 0.08, minimum: 0.04, maximum: 0.2}}
@@ -59,7 +59,7 @@ rewards:
   joint_deviation: {weight: -0.2}
   joint_limits: {weight: -1.0}
   action_rate: {weight: -0.04}
-  termination: {weight: -400.0}
+  termination: {weight: -100.0}
 
 terminations:
   body_contact: {params: {force: 1.0}}
@@ -91,6 +91,6 @@ train:
     entropy_coef: 0
     bounds_loss_coef: 0.05
     gamma: 0.97
-    lam: 0.8
+    lam: 0.9
     use_clipped_value_loss: false
     critic_learning_rate: 0.002

@@ -1,4 +1,4 @@
-"""What a large terrain costs: the rough task's step on 10 by 20 tiles of 8 m, beside one tile of each kind."""
+"""What a large terrain costs: the rough task's step on 10 by 20 tiles of 8 m, beside two small terrains."""
 
 import time
 from typing import Any
@@ -29,20 +29,20 @@ def make(kinds: list[TileCfg], levels: int, rows: int) -> Any:
 
 
 def main() -> None:
-    """Print a row of the manual's table for each mix. The two sizes take their steps in turn."""
-    print("| tiles | solids | seconds to build | µs for an env's step | on a small terrain |")
+    """Print a row of the manual's table for each mix. The sizes take their steps in turn."""
+    print("| tiles | solids | seconds to build | µs for an env's step | on six levels of each kind | on one tile of each |")
     for name, kinds in MIXES.items():
-        small, start = make(kinds, 1, len(kinds)), time.process_time()
+        smaller, start = [make(kinds, levels, len(kinds)) for levels in (6, 1)], time.process_time()
         large = make(kinds, 10, 20)
-        built, spent, rng = time.process_time() - start, [0.0, 0.0], torch.Generator().manual_seed(0)
+        built, spent, rng = time.process_time() - start, [0.0] * 3, torch.Generator().manual_seed(0)
         for _ in range(STEPS):
             actions = 0.3 * torch.randn(NUM_ENVS, 12, generator=rng)
-            for index, envs in enumerate((large, small)):
+            for index, envs in enumerate((large, *smaller)):
                 start = time.process_time()
                 envs.step(actions)
                 spent[index] += (time.process_time() - start) * 1e6 / (STEPS * NUM_ENVS)
         solids = len(large.sim.world.scene.solid_geoms())
-        print(f"| {name} | {solids:,} | {built:.1f} | {spent[0]:.0f} | {spent[1]:.0f} |")
+        print(f"| {name} | {solids:,} | {built:.1f} | {' | '.join(f'{x:.0f}' for x in spent)} |")
 
 
 if __name__ == "__main__":

@@ -141,13 +141,15 @@ def test_a_folder_is_played_clip_by_clip_from_each_beginning(tmp_path):
 
 
 def test_starts_gather_before_the_place_where_an_env_has_failed():
-    envs = make(64)
+    envs = make(256)
     envs.reset(seed=0)
     clip = motion(envs)
     clip.frame[:] = 300
     envs.robot.set_local_pose([0, 0, 2, 0, 0, 0, 1])
-    assert envs.step(torch.zeros(64, 12))[2].all()
-    assert ((clip.frame > 250) & (clip.frame <= 326)).float().mean() == pytest.approx(0.6 + 0.4 / 6, abs=0.15)
+    assert envs.step(torch.zeros(256, 12))[2].all()
+    later = clip.frame[clip.frame > 1]
+    assert len(later) / 256 == pytest.approx(0.75, abs=0.08)
+    assert ((later > 250) & (later <= 326)).float().mean() == pytest.approx(0.6 + 0.4 / 6, abs=0.1)
     envs.reset(seed=0)
     assert not clip.failures.any() and clip.frame.float().std() > 100
 

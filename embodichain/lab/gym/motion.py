@@ -57,8 +57,10 @@ class MotionCommandCfg(CommandCfg):
     history: str = "feet"
     start: Literal["anywhere", "beginning"] | None = None
     """Where in a clip episodes start. None is the beginning when a policy is scored or shown, and else anywhere."""
+    beginning_share: Fraction = 0.25
+    """The share of starts "anywhere" that are at a beginning, which even draws would hardly ever visit."""
     failure_share: Fraction = 0.6
-    """The share of starts that come shortly before a place where this env has lately failed."""
+    """The share of the others that come shortly before a place where this env has lately failed."""
     joint_noise: NonNegative = 0.03
     velocity_noise: NonNegative = 0.1
     """Half-widths of uniform noise on a start's joint positions and on the root's linear and angular velocity."""
@@ -115,7 +117,7 @@ class MotionCommand(Command):
         failures: (B, bins), a fading count for each env, so that its rollout depends on no other env.
     """
 
-    live_fields = ("start", "failure_share", "joint_noise", "velocity_noise")
+    live_fields = ("start", "beginning_share", "failure_share", "joint_noise", "velocity_noise")
 
     def __init__(self, cfg: MotionCommandCfg, env: "TaskEnv") -> None:
         super().__init__(cfg, env)
@@ -150,16 +152,16 @@ class MotionCommand(Command):
 
     def sample(self, env_ids: Tensor) -> Tensor:
         cfg, env, (states, firsts, _) = self.cfg, self.env, self._tables
-        lottery, place, within = env.rng.uniform(size=3, env_ids=env_ids).unbind(1)
-        if (cfg.start or ("beginning" if env.is_trial else "anywhere")) == "beginning":
-            start = firsts[(place * len(firsts)).long().clamp(max=len(firsts) - 1)]
-        else:
+        first_draw, second_draw, place, within = env.rng.uniform(size=4, env_ids=env_ids).unbind(1)
+        start = firsts[(place * len(firsts)).long().clamp(max=len(firsts) - 1)]
+        if (cfg.start or ("beginning" if env.is_trial else "anywhere")) == "anywhere":
             sums = self.failures[env_ids].cumsum(1)
             failed_in = (sums < place[:, None] * sums[:, -1:]).sum(1)
             before_failure = (failed_in + 1 - 3 * within) * self._bin_steps
-            is_hard = (lottery < cfg.failure_share) & (sums[:, -1] > 0)
-            start = before_failure.where(is_hard, place * len(states)).long().clamp(0, len(states) - 1)
-            start -= (self.frames.steps_left[start] == 0).long()
+            is_hard = (second_draw < cfg.failure_share) & (sums[:, -1] > 0)
+            later = before_failure.where(is_hard, place * len(states)).long().clamp(0, len(states) - 1)
+            later -= (self.frames.steps_left[later] == 0).long()
+            start = start.where(first_draw < cfg.beginning_share, later)
         self.place_robot(env_ids, start, noise=1.0)
         self.frame[env_ids], self._errors = start + 1, None
         return self.frames.commands[start + 1]
