@@ -31,6 +31,13 @@ def test_a_pages_examples_run_in_order(page, tmp_path):
     run("page.py", tmp_path)
 
 
+def test_the_programs_of_the_released_manual_still_run(tmp_path):
+    pages = re.split(r"^=== .*\n", (ROOT / "tests/released_programs.txt").read_text("utf-8"), flags=re.MULTILINE)[1:]
+    assert len(pages) > 5
+    (tmp_path / "pages.py").write_text(f"for page in {pages!r}:\n    exec(page, {{'__name__': '__main__'}})", "utf-8")
+    run("pages.py", tmp_path)
+
+
 def test_the_table_of_terms_lists_each_one_with_its_parameters():
     rows = dict(re.findall(r"^\| `(\w+)` \|([^|]*)\|", (ROOT / "docs/terms.md").read_text("utf-8"), re.MULTILINE))
     for name in terms.__all__:

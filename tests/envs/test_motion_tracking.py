@@ -56,6 +56,12 @@ def test_the_posture_errors_are_what_an_imu_and_encoders_can_tell(tmp_path):
     close(errors[2, 0], -height * motion(envs).fall_time, 3e-3)  # It tips forward over its feet at 1 rad/s.
 
 
+@pytest.mark.parametrize("delimiter", [";", "\t"])
+def test_a_spreadsheets_other_delimiters_give_the_same_clip(tmp_path, delimiter):
+    np.savetxt(path := tmp_path / "clip.csv", gliding(), delimiter=delimiter)
+    close(read_clip(path, JOINTS, 30).qpos, gliding()[:, 7:])
+
+
 def test_a_clip_is_resampled_and_its_links_are_where_mujoco_puts_them(tmp_path):
     envs = make(fpath=save(tmp_path / "clip.csv", gliding()), csv_fps=30)
     frames, expected, data = motion(envs).frames, gliding(50), mujoco.MjData(MODEL)

@@ -69,13 +69,18 @@ def read_clip(path: Path, joint_names: Sequence[str], csv_fps: float | None) -> 
 
 
 def _read_csv(path: Path, fps: float | None) -> tuple[np.ndarray, list[str] | None, float]:
-    lines = csv.reader(path.read_text("utf-8-sig").splitlines(), skipinitialspace=True)
+    text = path.read_text("utf-8-sig")
+    delimiter = next((x for x in ";\t" if text.count(x) > text.count(",") / 2), ",")
+    lines = csv.reader(text.splitlines(), delimiter=delimiter, skipinitialspace=True)
     cells = [[cell.strip() for cell in line] for line in lines if "".join(line).strip()]
     header = cells.pop(0) if cells and not any(map(_is_number, cells[0])) else None
     if len(cells) < 2 or len(cells[0]) <= _ROOT_COLUMNS:
-        raise ValueError("it needs two rows or more, each of x, y, z, qx, qy, qz, qw and the joints, between commas")
+        raise ValueError("it needs two rows or more, each of x, y, z, qx, qy, qz, qw and the joints")
     if uneven := [index for index, line in enumerate(cells) if len(line) != len(header or cells[0])]:
         raise ValueError(f"frame {uneven[0]} has {len(cells[uneven[0]])} columns, not {len(header or cells[0])}")
+    for frame, line in enumerate(cells):
+        if words := [cell for cell in line if cell and not _is_number(cell)]:
+            raise ValueError(f"frame {frame} has {words[0]!r}, which is no number")
     rows = np.array([[cell or "nan" for cell in line] for line in cells], float)
     if header and header[0].lower() in ("t", "time"):
         periods, header, rows = np.diff(rows[:, 0]), header[1:], rows[:, 1:]
