@@ -30,9 +30,7 @@ def make(kinds: list[TileCfg], levels: int, rows: int) -> Any:
 
 def main() -> None:
     """Print a row of the manual's table for each mix. The sizes take their steps in turn."""
-    print(
-        "| tiles | solids | seconds to build | µs for an env's step | on six levels of each kind | on one tile of each |"
-    )
+    print("| tiles | solids | seconds to build | µs for an env's step | on six levels of each | on one tile of each |")
     for name, kinds in MIXES.items():
         smaller, start = [make(kinds, levels, len(kinds)) for levels in (6, 1)], time.process_time()
         large = make(kinds, 10, 20)

@@ -231,8 +231,8 @@ observations:
 rewards:
   track_linear_velocity:
     func: embodichain.lab.gym.terms.rewards:track_linear_velocity
-    weight: 2.5
-    params: {tolerance: 0.35}
+    weight: 3.5
+    params: {tolerance: 0.5}
   track_closely:
     func: embodichain.lab.gym.terms.rewards:track_linear_velocity
     weight: 3.0
@@ -287,7 +287,7 @@ rewards:
     params: {}
   termination:
     func: embodichain.lab.gym.terms.rewards:termination
-    weight: -400.0
+    weight: -100.0
     params: {}
 terminations:
   body_contact:
@@ -360,7 +360,7 @@ train:
     memory: null
     memory_size: 64
   ppo: {num_learning_epochs: 2, num_mini_batches: 4, learning_rate: 0.003, schedule: fixed, desired_kl: 0.01, clip_param: 0.4,
-    gamma: 0.97, lam: 0.8, entropy_coef: 0.0, value_loss_coef: 1.0, use_clipped_value_loss: false, max_grad_norm: 1.0, critic_learning_rate: 0.002,
+    gamma: 0.97, lam: 0.9, entropy_coef: 0.0, value_loss_coef: 1.0, use_clipped_value_loss: false, max_grad_norm: 1.0, critic_learning_rate: 0.002,
     bounds_loss_coef: 0.05, decay_from: 300000}
   sac: {num_updates: 32, batch_size: 512, replay_buffer_capacity: 1000000, num_warmup_transitions: 5000, num_return_steps: 3,
     gamma: 0.97, tau: 0.02, actor_update_interval: 2, actor_learning_rate: 0.001, critic_learning_rate: 0.001, alpha_learning_rate: 0.001,
