@@ -26,7 +26,9 @@ commands:
   velocity: {forward: [-0.3, 0.8], lateral: [-0.2, 0.2], yaw: [-0.5, 0.5]}
 
 rewards:
-  track_yaw_rate: {weight: 2.5, params: {tolerance: 0.7}}
+  track_linear_velocity: {weight: 2.5}
+  track_closely: {weight: 1.5}
+  track_yaw_rate: {weight: 4.0, params: {tolerance: 0.7}} # With less, it learns to spin as it goes.
   feet_air_time: {weight: 60.0, params: {maximum: 0.3}}
   single_stance: {func: "embodichain.lab.gym.terms:single_stance", weight: 35.0, params: {longest: 0.1}}
   uneven_gait: {weight: -120.0}
