@@ -3,8 +3,12 @@
 It needs the extras record, sb3, torchrl and train.
 """
 
+import os
+import subprocess
+import sys
 import tempfile
 import warnings
+from functools import partial
 from importlib.resources import files
 from statistics import median
 
@@ -18,6 +22,7 @@ from embodichain.data import RecordEpisodes
 from embodichain.lab.gym import TaskCfg, TaskEnv, to_numpy
 from embodichain.lab.gym.adapters import BatchedEnv
 from embodichain.lab.gym.task_files import load_task
+from embodichain.lab.sim.sensors import Camera
 from embodichain.learn.networks import all_inputs
 from embodichain.learn.rsl_rl_env import RslRlEnv
 from embodichain.learn.sb3_env import Sb3Env
@@ -26,7 +31,7 @@ from embodichain.registry import VELOCITY_TASK
 from embodichain.utils.config_files import overlay
 
 ANT = {"robot": {"fpath": str(files("gymnasium.envs") / "mujoco/assets/ant.xml")}}
-MOST_RECORDED_IMAGES = 1024  # In a step. ArmLift's 4,096 envs would fill 6 GB.
+MOST_RECORDED_IMAGES = 1024  # In a step. ArmLift's 2,048 envs would fill 3 GB.
 COLUMNS = (
     "task | envs | steps/s | of bare | manager | make | numpy | rsl_rl | SB3 | TorchRL | recorder"
     " | build, s | first step, ms | reset one, ms"
@@ -43,7 +48,8 @@ def row(cfg: TaskCfg, num_envs: int, seconds: float) -> list[str]:
     ours, bare = against_bare_physics(cfg, num_envs, seconds / 4, warm_up=20 * num_envs)
 
     same, manual = (running(cfg, num_envs, mode, num_envs) for mode in ("same_step", "disabled"))
-    colours = [f"{uid}/color" for uid in cfg.observed_sensors]  # An adapter would skip a camera that is no input.
+    cameras = [uid for uid in cfg.observed_sensors if isinstance(same.sim.get_sensor(uid), Camera)]
+    colours = [f"{uid}/color" for uid in cameras]  # An adapter would skip a camera that is no input.
     inputs, torchrl = list(dict.fromkeys([*all_inputs(same), *colours])), TorchRLEnv(manual)
     rsl_rl, sb3, state = RslRlEnv(same, inputs), Sb3Env(same, inputs), [torchrl.reset()]
 
@@ -107,8 +113,26 @@ def single_envs(seconds: float) -> None:
         print(f"| {name} | {median(own):,.0f} | {median_ratio(own, rates[0]):.2f} |")
 
 
-def main(num_envs: tuple[int, ...] = (1, 16, 256, 4096), seconds: float = 3.0, only: str = "") -> None:
-    """Print Markdown tables. `only` is a part of a task's name, or "single"."""
+def starts() -> None:
+    """A new process, up to its first step. The first time, its caches of kernels are empty."""
+
+    def seconds(code: str, caches: str) -> str:
+        variables = os.environ | {"WARP_CACHE_PATH": caches, "NUMBA_CACHE_DIR": caches}
+        run = partial(subprocess.run, env=variables, check=True, capture_output=True)
+        return f"{timed(run, [sys.executable, '-c', code]):.1f}"
+
+    imports = "import embodichain, gymnasium"
+    step = "; e = gymnasium.make('{}'); e.reset(); e.step(e.action_space.sample())"
+    programs = {"`import embodichain`": imports, "`import torch`, for scale": "import torch"}
+    programs |= {name: imports + step.format(name) for name in (VELOCITY_TASK, "EmbodiChain/PickPlace-v0")}
+    print("\n| seconds | first start | later |\n| --- | --- | --- |")
+    for name, code in programs.items():
+        with tempfile.TemporaryDirectory() as caches:
+            print(f"| {name} | {seconds(code, caches)} | {seconds(code, caches)} |", flush=True)
+
+
+def main(num_envs: tuple[int, ...] = (1, 256, 2048), seconds: float = 3.0, only: str = "") -> None:
+    """Print Markdown tables. `only` is a part of a task's name, "single" or "starts"."""
     warnings.filterwarnings("ignore", ".* sets options that are not used")
     tasks = {name.partition("/")[2][:-3]: load_task(name) for name in embodichain.registered_ids()}
     tasks["Ant"] = load_task("embodichain:ant.yaml", ANT)
@@ -118,6 +142,8 @@ def main(num_envs: tuple[int, ...] = (1, 16, 256, 4096), seconds: float = 3.0, o
             print(f"| {' | '.join([name, *row(cfg, size, seconds)])} |", flush=True)
     if only in "single":
         single_envs(2 * seconds)
+    if only in "starts":
+        starts()
 
 
 if __name__ == "__main__":
