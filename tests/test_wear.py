@@ -1,7 +1,6 @@
 """Long use, and rough use."""
 
 import _thread
-import functools
 import runpy
 import subprocess
 import sys
@@ -18,11 +17,9 @@ from scenes import VELOCITY_TASK
 WEAR = runpy.run_path(str(Path(__file__).parents[1] / "scripts/wear.py"))
 
 
-@pytest.mark.parametrize(
-    "run", [functools.partial(WEAR["long_run"], 16_000, 32), functools.partial(WEAR["many_lives"], 24)]
-)
-def test_memory_threads_and_files_stay_flat(run):
-    _, (memory, threads, files), _, last = run()
+@pytest.mark.parametrize("run, sizes", [("long_run", (16_000, 32)), ("many_lives", (24,))])
+def test_memory_threads_and_files_stay_flat(run, sizes):
+    _, (memory, threads, files), _, last = WEAR[run](WEAR["VELOCITY_TASK"], *sizes)
     assert last[0] < memory + 10 and last[1] <= threads and last[2] <= files
 
 
