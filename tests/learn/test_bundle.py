@@ -108,7 +108,7 @@ def test_it_follows_a_clip(tmp_path):
         "events": {"push": None},
     }
     folder = barely_trained(tmp_path, task)
-    close(plain_rollout(folder, "--seconds", 0.3), own_rollout(folder, 15), 5e-3)
+    close(plain_rollout(folder, "--seconds", 0.6), own_rollout(folder, 30), 5e-3)
 
 
 @pytest.mark.filterwarnings("ignore:.*repaired")
