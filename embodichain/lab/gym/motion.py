@@ -131,7 +131,8 @@ class MotionCommand(Command):
         self._bodies = as_index([robot.body_ids[robot.link_names[i]] for i in (self.anchor, *links)], env.device)
         self._all_bodies = as_index(list(robot.body_ids.values()), env.device)
         self.fall_time = math.sqrt(max(float(robot.live.pose[0, 2]), 0.1) / 9.81)
-        clips = [self._frames_of(path) for path in clip_files(cfg.fpath)]
+        paths, feet = clip_files(cfg.fpath), Feet(env, cfg.history)
+        clips = [self._frames_of(path, feet) for path in paths]
         self.frames = Frames(*(torch.cat(parts).to(env.device) for parts in zip(*clips, strict=True)))
         # In a tuple, as what a command holds in tensors is saved with every checkpoint.
         states = torch.cat([self.frames.poses, self.frames.velocities], 2)[:, [self.anchor, *links]]
@@ -217,7 +218,7 @@ class MotionCommand(Command):
         shift = (goal_anchor - anchor)[:, :3]
         return Errors(shift, turn, balance, places - poses[:, 1:, :3], angles, twists - velocities[:, 1:])
 
-    def _frames_of(self, path: Path) -> Frames:
+    def _frames_of(self, path: Path, feet: Feet) -> Frames:
         env, cfg, robot, dt = self.env, self.cfg, self.env.robot, self.env.control_dt
         try:
             source = read_clip(path, robot.joint_names, cfg.csv_fps)
@@ -226,7 +227,6 @@ class MotionCommand(Command):
             raise ValueError(f"{path}: {error}") from None
         check_fits(len(clip.root) * len(robot.link_names) * 256, f"the clip {path}", env.device)
         clip.root[:, 2] += cfg.height_offset
-        feet = Feet(env, cfg.history)
         poses, soles, foot_places = (torch.from_numpy(x).float() for x in self._kinematics(clip, feet))
         self._report(path, source, soles)
         rows, qpos = torch.arange(len(poses), device="cpu"), torch.from_numpy(clip.qpos).float()

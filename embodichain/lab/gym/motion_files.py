@@ -78,10 +78,11 @@ def _read_csv(path: Path, fps: float | None) -> tuple[np.ndarray, list[str] | No
         raise ValueError("it needs two rows or more, each of x, y, z, qx, qy, qz, qw and the joints")
     if uneven := [index for index, line in enumerate(cells) if len(line) != len(header or cells[0])]:
         raise ValueError(f"frame {uneven[0]} has {len(cells[uneven[0]])} columns, not {len(header or cells[0])}")
-    for frame, line in enumerate(cells):
-        if words := [cell for cell in line if cell and not _is_number(cell)]:
-            raise ValueError(f"frame {frame} has {words[0]!r}, which is no number")
-    rows = np.array([[cell or "nan" for cell in line] for line in cells], float)
+    try:
+        rows = np.array([[cell or "nan" for cell in line] for line in cells], float)
+    except ValueError:
+        frame, word = next((i, x) for i, line in enumerate(cells) for x in line if x and not _is_number(x))
+        raise ValueError(f"frame {frame} has {word!r}, which is no number") from None
     if header and header[0].lower() in ("t", "time"):
         periods, header, rows = np.diff(rows[:, 0]), header[1:], rows[:, 1:]
         if not (abs(periods - periods.mean()) < 0.25 * periods.mean()).all():
